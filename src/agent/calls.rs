@@ -1,0 +1,137 @@
+//! Running a reply's tool calls: in order, each at most once, and each with exactly one result.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use super::event::{Approval, Decision, Event};
+use super::log::Log;
+use super::state::OpenCall;
+use super::turn::Turn;
+use crate::error::Result;
+use crate::providers::ToolCall;
+use crate::settings::Level;
+use crate::store::Durability;
+use crate::text;
+use crate::tools::{Call, Output};
+
+/// Settings as fresh as this are not read again for a call that changes nothing.
+const FRESH: Duration = Duration::from_secs(1);
+/// Reads that finish within this are stored together with their calls, which saves a write.
+const INSTANT: Duration = Duration::from_millis(25);
+const MAX_SIDE_BY_SIDE: usize = 8;
+const MAX_DIFF_CHARS: usize = 200_000;
+
+enum Verdict {
+    Run(Call),
+    Ask(Call),
+    /// With the audit log's word for why.
+    Refuse(Output, &'static str),
+}
+
+impl Turn {
+    /// Answers the open calls, until one needs approval or the turn is stopped.
+    pub(super) async fn run_calls(&mut self) -> Result<()> {
+        while self.log.state.approval.is_none() && !self.stop.is_cancelled() {
+            let Some(open) = self.log.state.open.first().cloned() else { break };
+            let changes_things =
+                Call::parse(&open.call.name, &open.call.arguments).is_ok_and(|call| !call.is_read_only());
+            if changes_things || self.setup.loaded_at.elapsed() > FRESH {
+                self.setup.refresh(&self.info, &self.caller).await?;
+            }
+            match self.judge(&open) {
+                Verdict::Refuse(output, outcome) => self.log.answer(&open.call, output, Some(outcome)),
+                Verdict::Ask(call) => match self.setup.toolbox.preview(&call).await {
+                    Ok(diff) => {
+                        let ToolCall { id, name, arguments, .. } = open.call;
+                        let diff = diff.map(|diff| text::clip(&diff, MAX_DIFF_CHARS).into());
+                        self.log.record(Event::ApprovalRequired(Approval { id, name, arguments, diff }));
+                    }
+                    Err(error) => self.log.answer(&open.call, error.into(), None),
+                },
+                Verdict::Run(call) if call.is_read_only() => self.run_reads().await?,
+                Verdict::Run(Call::Delegate { agent, task }) => self.delegate(&open, &agent, task).await?,
+                Verdict::Run(call) => {
+                    self.log.record(Event::ToolStarted { id: open.call.id.clone(), child: None });
+                    self.log.flush(Durability::Synced).await?;
+                    let output = self.setup.toolbox.run(call, &self.stop).await;
+                    self.log.answer(&open.call, output, None);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn judge(&self, open: &OpenCall) -> Verdict {
+        let parsed = match &open.call.fault {
+            Some(fault) => Err(Output::error(fault)),
+            None => Call::parse(&open.call.name, &open.call.arguments).map_err(Output::from),
+        };
+        let call = match parsed {
+            Ok(call) => call,
+            Err(output) => return Verdict::Refuse(output, "malformed"),
+        };
+        let (toolbox, name) = (&self.setup.toolbox, &open.call.name);
+        let grants = self.log.state.grants.iter().chain(&self.caller.grants);
+        match (
+            toolbox.access.decide(&call, &toolbox.workspace, grants),
+            open.decided.as_ref().map(|(_, decision)| decision),
+        ) {
+            (Level::Off, _) => {
+                Verdict::Refuse(Output::error(format!("{name} is turned off, so it did not run")), "blocked")
+            }
+            // The decision is for the delegated agent's call, not for this one.
+            _ if open.child.is_some() => Verdict::Run(call),
+            (_, Some(Decision::Deny)) => {
+                Verdict::Refuse(Output::error("denied by the user, so it did not run"), "denied")
+            }
+            (Level::Auto, _) | (Level::Ask, Some(_)) => Verdict::Run(call),
+            (Level::Ask, None) if self.caller.attended => Verdict::Ask(call),
+            (Level::Ask, None) => Verdict::Refuse(
+                Output::error(format!("denied: {name} needs approval, and nobody is here to give it")),
+                "denied",
+            ),
+        }
+    }
+
+    /// Runs the allowed read-only calls at the front of the queue side by side.
+    async fn run_reads(&mut self) -> Result<()> {
+        let reads = self.log.state.open.iter().take(MAX_SIDE_BY_SIDE).map_while(|open| match self.judge(open) {
+            Verdict::Run(call) if call.is_read_only() => Some((open.call.clone(), call)),
+            _ => None,
+        });
+        let (asked, calls): (Vec<ToolCall>, Vec<Call>) = reads.unzip();
+        let mut running = join_all(calls.into_iter().map(|call| self.setup.toolbox.run(call, &self.stop)));
+        let outputs = match tokio::time::timeout(INSTANT, &mut running).await {
+            Ok(outputs) => outputs,
+            Err(_) => {
+                let (flushed, outputs) = tokio::join!(self.log.flush(Durability::Written), running);
+                flushed.map(|()| outputs)?
+            }
+        };
+        asked.iter().zip(outputs).for_each(|(call, output)| self.log.answer(call, output, None));
+        Ok(())
+    }
+}
+
+impl Log {
+    /// Records a call's result. The audit log has `outcome`, or else whether it failed.
+    pub(super) fn answer(&mut self, call: &ToolCall, Output { text, images, is_error }: Output, outcome: Option<&str>) {
+        self.audit("tool.call", &call.name, outcome.unwrap_or(if is_error { "error" } else { "ok" }));
+        self.record(Event::ToolResult { id: call.id.clone(), name: call.name.clone(), output: text, images, is_error });
+    }
+
+    /// Gives every open call a result without running it, so that any provider accepts the history.
+    pub(super) fn close_calls(&mut self, why: &str) {
+        while let Some(OpenCall { call, started, decided, .. }) = self.state.open.first().cloned() {
+            let (text, outcome) = match decided {
+                _ if started => {
+                    (format!("outcome unknown: {why} after this call began, so it may have taken effect"), "unknown")
+                }
+                Some((_, Decision::Deny)) => (format!("denied, so it did not run: {why}"), "denied"),
+                _ => (format!("not run: {why} before this call began"), "not_run"),
+            };
+            self.answer(&call, Output::error(text), Some(outcome));
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Sessions and turns. Every front end gives the [`Engine`] an [`Op`] and reads the updates.
+//!
+//! A turn runs as a task of its own, so it goes on whether or not anyone is reading.
+
+mod cache;
+mod calls;
+mod compaction;
+mod delegate;
+mod event;
+mod feed;
+mod follow;
+mod log;
+mod sessions;
+mod setup;
+mod start;
+mod state;
+mod turn;
+mod view;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use uuid::Uuid;
+
+use self::cache::Cache;
+pub use self::delegate::Outcome;
+pub use self::event::{Approval, Decision, Event, Logged, Status};
+use self::feed::Feed;
+pub use self::feed::{Update, Updates};
+pub use self::view::{EventView, SessionView};
+use crate::audit::Actor;
+use crate::providers::{Image, Providers};
+use crate::services::Services;
+use crate::store::Sessions;
+use crate::tools::{Access, Grant};
+
+pub const MAX_MESSAGE_BYTES: usize = 2 << 20;
+
+pub enum Op {
+    Message {
+        text: String,
+        images: Vec<Image>,
+    },
+    Decide {
+        approval: String,
+        decision: Decision,
+    },
+    Compact,
+    /// Gives up on a pending approval.
+    Abandon,
+}
+
+/// Who drives a turn, and on what terms.
+#[derive(Clone)]
+pub struct Caller {
+    pub actor: Actor,
+    /// Someone can be asked for approval. Otherwise a call at `ask` is denied.
+    pub attended: bool,
+    pub grants: Vec<Grant>,
+    /// Added to the agent's prompt.
+    pub instructions: String,
+    /// Where the session is, if not in the scope's store.
+    scratch: Option<Sessions>,
+    ceiling: Option<Arc<Access>>,
+    stop: Option<CancellationToken>,
+}
+
+pub struct Engine {
+    pub services: Arc<Services>,
+    pub providers: Providers,
+    cache: Cache,
+    running: Mutex<HashMap<Uuid, Running>>,
+    tasks: TaskTracker,
+    /// Stops every turn, for a shutdown.
+    interrupt: CancellationToken,
+}
+
+#[derive(Clone)]
+struct Running {
+    feed: Arc<Feed>,
+    stop: CancellationToken,
+}
+
+impl Caller {
+    pub fn attended(actor: Actor) -> Self {
+        Self { attended: true, ..Self::unattended(actor) }
+    }
+
+    pub fn unattended(actor: Actor) -> Self {
+        let (grants, instructions) = Default::default();
+        Self { actor, attended: false, grants, instructions, scratch: None, ceiling: None, stop: None }
+    }
+
+    /// Has the turn cancelled when `stop` is.
+    pub fn until(self, stop: CancellationToken) -> Self {
+        Self { stop: Some(stop), ..self }
+    }
+}
+
+impl Engine {
+    pub fn new(services: Arc<Services>) -> Arc<Self> {
+        let (cache, running, tasks, interrupt) = Default::default();
+        Arc::new(Self { providers: Providers::new(services.clone()), services, cache, running, tasks, interrupt })
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.tasks.is_closed()
+    }
+
+    /// Takes no more turns, lets the running ones finish for `grace`, and stores where the rest stood.
+    pub async fn shut_down(&self, grace: Duration) {
+        /// Enough to end children and store one event, and still exit within Docker's ten seconds.
+        const LAST_WRITES: Duration = Duration::from_millis(1500);
+        self.tasks.close();
+        if tokio::time::timeout(grace, self.tasks.wait()).await.is_err() {
+            self.interrupt.cancel();
+            self.running().values().for_each(|running| running.stop.cancel());
+            let _ = tokio::time::timeout(LAST_WRITES, self.tasks.wait()).await;
+        }
+    }
+
+    fn running(&self) -> MutexGuard<'_, HashMap<Uuid, Running>> {
+        self.running.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn sessions<'a>(&'a self, caller: &'a Caller) -> &'a Sessions {
+        caller.scratch.as_ref().unwrap_or(&self.services.store.sessions)
+    }
+}

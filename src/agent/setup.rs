@@ -1,0 +1,125 @@
+//! What a turn runs with: the agent, its tools and its models, under the settings as they are now.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::future::try_join_all;
+
+use super::Caller;
+use super::event::Context;
+use crate::error::{Code, IoContext, Result, blocking};
+use crate::plugins::agents::Agent;
+use crate::services::Services;
+use crate::settings::Settings;
+use crate::settings::models::{Model, Models};
+use crate::store::SessionInfo;
+use crate::text;
+use crate::tools::memory::{self, Notebook};
+use crate::tools::{Access, Toolbox, Workspace};
+
+const INSTRUCTIONS: &str = "AGENTS.md";
+const MAX_INSTRUCTIONS_BYTES: u64 = 64 << 10;
+
+pub struct Setup {
+    pub agent: Agent,
+    pub toolbox: Toolbox,
+    /// The one in use, then its fallbacks.
+    pub models: Vec<Model>,
+    pub loaded_at: Instant,
+}
+
+impl Setup {
+    pub async fn load(
+        services: &Arc<Services>,
+        settings: &Settings,
+        models: &Models,
+        info: &SessionInfo,
+        caller: &Caller,
+    ) -> Result<Self> {
+        let agent = Agent::load(services, &info.agent).await?;
+        Ok(Self {
+            toolbox: toolbox(services, settings, &agent, info, caller, models.key_variables())?,
+            models: models.for_agent(&[&agent.address, &agent.name])?,
+            loaded_at: Instant::now(),
+            agent,
+        })
+    }
+
+    /// Reads again whatever decides access.
+    pub async fn refresh(&mut self, info: &SessionInfo, caller: &Caller) -> Result<()> {
+        let services = &self.toolbox.services;
+        let (settings, agent) = tokio::try_join!(services.settings(), Agent::load(services, &info.agent))?;
+        self.toolbox = toolbox(services, &settings, &agent, info, caller, self.toolbox.withheld.clone())?;
+        self.loaded_at = Instant::now();
+        Ok(())
+    }
+
+    /// The context for a new message. A session keeps the notes that it began with.
+    pub async fn context(&self, previous: Option<&Context>, notebooks: String, caller: &Caller) -> Result<Context> {
+        let notes = match previous {
+            Some(previous) => previous.notes.clone(),
+            None => {
+                let workspace = self.toolbox.workspace.clone();
+                let place = format!("Working directory: {}", workspace.dir().display());
+                let date = format!("This session began on {} (UTC).", jiff::Timestamp::now().strftime("%F"));
+                format!("{place}\n{date}{}{notebooks}", blocking(move || instructions(&workspace)).await?)
+            }
+        };
+        let prompt = [self.agent.prompt.trim(), caller.instructions.trim()].join("\n\n").trim().into();
+        Ok(Context { prompt, notes, tools: self.toolbox.definitions() })
+    }
+}
+
+impl Context {
+    pub(super) fn system(&self) -> String {
+        format!("{}\n\n{}", self.prompt, self.notes).trim_start().into()
+    }
+}
+
+/// The notebooks that have anything in them, as sections of a system prompt.
+pub async fn notebooks(services: &Services, info: &SessionInfo) -> Result<String> {
+    let agent = info.agent.rsplit('/').next().unwrap_or_default();
+    let sections = Notebook::ALL.map(async |notebook| {
+        let notes = memory::read(&services.store.documents, &notebook.document(agent, &info.working_dir)).await?;
+        Ok(section(&format!("Your {} notebook", notebook.name()), &text::clip(&notes, memory::MAX_NOTEBOOK_BYTES)))
+    });
+    try_join_all(sections).await.map(|sections| sections.concat())
+}
+
+fn toolbox(
+    services: &Arc<Services>,
+    settings: &Settings,
+    agent: &Agent,
+    info: &SessionInfo,
+    caller: &Caller,
+    withheld: Vec<String>,
+) -> Result<Toolbox> {
+    Ok(Toolbox {
+        services: services.clone(),
+        access: Arc::new(Access::new(settings, agent, caller.ceiling.clone())),
+        workspace: Arc::new(Workspace::open(&services.deployment, settings, Some(&info.working_dir))?),
+        agent_name: agent.name.clone(),
+        withheld,
+    })
+}
+
+fn instructions(workspace: &Workspace) -> Result<String> {
+    let mut bytes = Vec::new();
+    match workspace.open_file(INSTRUCTIONS) {
+        Ok(file) => drop(file.take(MAX_INSTRUCTIONS_BYTES).read_to_end(&mut bytes).at("read", INSTRUCTIONS)?),
+        Err(error) if error.code == Code::NotFound => {}
+        Err(error) => tracing::warn!("left out of the prompt: {error}"),
+    }
+    let cut =
+        if bytes.len() as u64 == MAX_INSTRUCTIONS_BYTES { "\n[cut at 64 KiB; read the file for the rest]" } else { "" };
+    Ok(section(INSTRUCTIONS, &format!("{}{cut}", text::decode(&bytes))))
+}
+
+fn section(title: &str, body: &str) -> String {
+    if body.trim().is_empty() {
+        String::new()
+    } else {
+        format!("\n\n## {title}\n\n{}", body.trim().replace("\r\n", "\n"))
+    }
+}

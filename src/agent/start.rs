@@ -1,0 +1,230 @@
+//! A turn's life round its loop: take the lease, store the operation, run, store the end, let go.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use super::cache::Loaded;
+use super::event::{Decision, Event, Status};
+use super::feed::Updates;
+use super::log::Log;
+use super::setup::{self, Setup};
+use super::turn::Turn;
+use super::{Caller, Engine, MAX_MESSAGE_BYTES, Op, Running};
+use crate::error::{Code, Error, Result};
+use crate::store::Durability;
+use crate::text;
+use crate::tools::{Call, Grant};
+use crate::usage::Allowance;
+
+const MAX_IMAGES: usize = 20;
+
+impl Engine {
+    /// Begins a turn. Once this returns, a message is stored; on an error, nothing is.
+    pub fn start(self: &Arc<Self>, id: Uuid, op: Op, caller: Caller) -> BoxFuture<'static, Result<Updates>> {
+        let (engine, (acknowledge, acknowledged)) = (self.clone(), oneshot::channel());
+        // A task from the first step on, so that a client that hangs up cannot strand a lease.
+        self.tasks.spawn(async move {
+            let compact_only = matches!(op, Op::Compact);
+            match engine.begin(id, op, caller).await {
+                Err(error) => drop(acknowledge.send(Err(error))),
+                Ok((turn, ended)) => {
+                    engine.running().insert(id, Running { feed: turn.log.feed.clone(), stop: turn.stop.clone() });
+                    drop(acknowledge.send(Ok(turn.log.feed.updates())));
+                    engine.drive(turn, ended, compact_only).await;
+                }
+            }
+        });
+        acknowledged
+            .map(|answer| answer.unwrap_or_else(|_| Err(Code::Internal.error("the turn did not start"))))
+            .boxed()
+    }
+
+    /// Gives the turn, and its status if the operation itself has ended it.
+    async fn begin(self: &Arc<Self>, id: Uuid, op: Op, caller: Caller) -> Result<(Box<Turn>, Option<Status>)> {
+        if self.is_closing() && caller.ceiling.is_none() {
+            return Err(Code::ShuttingDown.error("this gateway is shutting down"));
+        }
+        let title = check(&op)?;
+        let (services, sessions) = (&self.services, self.sessions(&caller));
+        // Two rounds of reads, each side by side: on a database every round is a wait.
+        let (loaded, settings, models, ()) = tokio::try_join!(
+            self.load(sessions, id),
+            services.settings(),
+            services.models(),
+            services.store.prepare()
+        )?;
+        let info = loaded.bookmark.info.clone();
+        if let Some(parent) = info.parent.filter(|_| caller.ceiling.is_none() && !matches!(op, Op::Abandon)) {
+            return Err(Error::invalid(format_args!(
+                "this session is driven by the one that delegated to it, {parent}"
+            )));
+        }
+        models.ensure_any()?;
+        let notebooks = async {
+            if loaded.state.context.is_none() { setup::notebooks(services, &info).await } else { Ok(String::new()) }
+        };
+        let rest = async {
+            tokio::try_join!(
+                Setup::load(services, &settings, &models, &info, &caller),
+                notebooks,
+                Allowance::load(&services.store, settings.budget)
+            )
+        };
+        let (leased, rest) = tokio::join!(sessions.lease(loaded.bookmark.clone(), title), rest);
+        let (lease, tail) = leased?;
+
+        let log =
+            Log::new(Loaded::advance(Some(loaded.state), tail), lease, services.store.journal.clone(), caller.actor);
+        let lease = log.lease.clone();
+        let begun = async {
+            let (setup, notebooks, allowance) = rest?;
+            let stop =
+                caller.stop.as_ref().map_or_else(|| self.interrupt.child_token(), CancellationToken::child_token);
+            let mut turn = Box::new(Turn { engine: self.clone(), info, caller, setup, log, allowance, stop });
+            turn.apply(op, notebooks).await.map(|ended| (turn, ended))
+        };
+        let begun = begun.await;
+        if begun.is_err() {
+            let _ = lease.release().await;
+        }
+        begun
+    }
+
+    async fn drive(&self, mut turn: Box<Turn>, ended: Option<Status>, compact_only: bool) {
+        let (lease, stop) = (turn.log.lease.clone(), turn.stop.clone());
+        let work = async {
+            match ended {
+                Some(status) => Ok(status),
+                None if compact_only => turn
+                    .compact(0)
+                    .await
+                    .map(|_| if stop.is_cancelled() { Status::Cancelled } else { Status::Completed }),
+                None => turn.run().await,
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = AssertUnwindSafe(work).catch_unwind() => outcome.unwrap_or_else(|_| Err(Code::Internal.error("the turn panicked"))),
+            lost = lease.keep(|| stop.cancel()) => Err(lost),
+        };
+
+        let Turn { mut log, info, caller, .. } = *turn;
+        let status = match &outcome {
+            Ok(Status::Cancelled) if self.interrupt.is_cancelled() => Status::Interrupted,
+            Ok(status) => *status,
+            Err(_) => Status::Failed,
+        };
+        if status != Status::AwaitingApproval {
+            log.close_calls(&format!(
+                "the turn {}",
+                if status == Status::Failed { "failed".into() } else { format!("was {}", text::spelling(status)) }
+            ));
+        }
+        if let Err(error) = &outcome {
+            stop.cancel();
+            log.record(error.into());
+        }
+        let feed = log.feed.clone();
+        let (last_events, loaded) = log.close(status).await;
+        if let Some(loaded) = loaded.filter(|_| caller.scratch.is_none()) {
+            self.cache.put(loaded);
+        }
+        // The lease is free by now, so the entry may already be a newer turn's.
+        let mut running = self.running();
+        if running.get(&info.id).is_some_and(|running| Arc::ptr_eq(&running.feed, &feed)) {
+            running.remove(&info.id);
+        }
+        feed.publish(last_events);
+        feed.close();
+    }
+}
+
+impl Turn {
+    async fn apply(&mut self, op: Op, notebooks: String) -> Result<Option<Status>> {
+        if self.log.state.mid_turn {
+            self.recover().await?;
+        }
+        let pending = self.log.state.approval.clone();
+        match op {
+            Op::Message { text, images } => {
+                let previous = self.log.state.context.as_ref();
+                let context = Some(self.setup.context(previous, notebooks, &self.caller).await?);
+                let context = context.filter(|context| Some(context) != previous);
+                self.give_up("the user sent a new message");
+                self.log.record(Event::User { text, images, context });
+                self.log.flush(Durability::Synced).await?;
+            }
+            Op::Decide { approval, decision } if pending.as_ref().is_some_and(|pending| pending.id == approval) => {
+                self.decide(decision);
+                self.log.flush(Durability::Written).await?;
+            }
+            Op::Decide { approval, .. } if self.log.state.approvals_asked.contains(&approval) => {
+                return Err(Code::AlreadyDecided.error(format_args!("approval {approval} has already been decided")));
+            }
+            Op::Decide { approval, .. } => {
+                return Err(Error::not_found(format_args!("there is no approval {}", text::head(&approval, 200))));
+            }
+            Op::Compact if pending.is_some() => {
+                return Err(Error::invalid("an approval is pending").hint("decide it first"));
+            }
+            Op::Compact => {}
+            Op::Abandon if pending.is_none() => return Err(Code::AlreadyDecided.error("no approval is pending")),
+            Op::Abandon => {
+                self.give_up("the turn was cancelled");
+                return Ok(Some(Status::Cancelled));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Ends the turn that a dead process left. Its events belong to that turn, so this one's stream omits them.
+    async fn recover(&mut self) -> Result<()> {
+        self.log.close_calls("the turn was interrupted");
+        self.log.record(Event::Done { status: Status::Interrupted });
+        self.log.store(Durability::Written).await.map(drop)
+    }
+
+    fn decide(&mut self, decision: Decision) {
+        let Some(approval) = self.log.state.approval.clone() else { return };
+        // A delegated agent's approval is granted and audited in its own session.
+        let own = self.log.state.open.first().is_some_and(|open| open.child.is_none());
+        let call =
+            Call::parse(&approval.name, &approval.arguments).ok().filter(|_| own && decision == Decision::AllowSession);
+        if own {
+            self.log.audit("approval", &approval.name, &text::spelling(decision));
+        }
+        self.log.record(Event::ApprovalDecided {
+            id: approval.id,
+            decision,
+            grant: call.as_ref().map(Grant::for_session),
+        });
+    }
+
+    /// Denies what is pending, and closes the calls that waited behind it.
+    fn give_up(&mut self, why: &str) {
+        if let Some(child) = self.log.state.open.first().and_then(|open| open.child) {
+            drop(self.engine.start(child, Op::Abandon, self.caller.clone()));
+        }
+        self.decide(Decision::Deny);
+        self.log.close_calls(why);
+    }
+}
+
+/// Refuses a message that is empty or too large, and gives the title that it suggests.
+fn check(op: &Op) -> Result<Option<String>> {
+    let Op::Message { text, images } = op else { return Ok(None) };
+    if text.len() > MAX_MESSAGE_BYTES {
+        Err(Code::TooLarge.error("a message's text is at most 2 MiB"))
+    } else if images.len() > MAX_IMAGES {
+        Err(Code::TooLarge.error(format_args!("a message has at most {MAX_IMAGES} images")))
+    } else if text.trim().is_empty() && images.is_empty() {
+        Err(Error::invalid("the message is empty"))
+    } else {
+        Ok(Some(text::one_line(text, 60)).filter(|title| !title.is_empty()))
+    }
+}

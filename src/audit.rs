@@ -1,0 +1,43 @@
+//! Who did what, when, and how it ended. A record never holds arguments, results or values.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::error::Result;
+use crate::store::{Entry, Journal, Stream};
+use crate::text;
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Audit {
+    /// `terminal`, `api` or `browser`; `anonymous` for a failed sign-in; `muaz` for its own upkeep.
+    pub actor: String,
+    /// Such as `tool.call`, `approval`, `login` or `secret.set`.
+    pub action: String,
+    /// The name of the tool, secret or setting.
+    pub target: String,
+    pub outcome: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<Uuid>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Actor {
+    Terminal,
+    Api,
+    Browser,
+    Anonymous,
+    Muaz,
+}
+
+impl Audit {
+    pub fn new(actor: Actor, action: &str, target: &str, outcome: &str) -> Self {
+        let target = text::head(target, 200).into();
+        Self { actor: text::spelling(actor), action: action.into(), target, outcome: outcome.into(), session: None }
+    }
+
+    pub async fn write(self, journal: &Journal) -> Result<()> {
+        journal.append(Stream::Audit, &[Entry::now(self)]).await
+    }
+}

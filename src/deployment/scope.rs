@@ -1,0 +1,77 @@
+//! The tenant's name, checked once.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Scope(String);
+
+impl Scope {
+    pub fn local() -> Self {
+        Self("local".into())
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.0 == "local"
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// A directory name that no other scope has, even where names ignore case.
+    pub fn encoded(&self) -> String {
+        const LONGEST: usize = 150;
+        let escape = |byte: u8| match byte {
+            b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' => char::from(byte).to_string(),
+            _ => format!("%{byte:02x}"),
+        };
+        let name: String = self.0.bytes().map(escape).collect();
+        if name.len() <= LONGEST {
+            return name;
+        }
+        // `~` is always escaped above, so a shortened name cannot equal a whole one.
+        format!("{}~{}", &name[..LONGEST - 65], hex::encode(Sha256::digest(&self.0)))
+    }
+}
+
+impl TryFrom<String> for Scope {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        if !(1..=200).contains(&name.len()) {
+            Err("a scope has 1 to 200 bytes")
+        } else if name.contains(char::is_control) {
+            Err("a scope has no control characters")
+        } else {
+            Ok(Self(name))
+        }
+    }
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded(512))]
+
+        #[test]
+        fn two_scopes_never_share_a_directory(shared in "é{0,90}", a in "[aA/_.%2f~]{1,4}", b in "[aA/_.%2f~]{1,4}") {
+            let [first, second] = [&a, &b].map(|end| Scope::try_from(format!("{shared}{end}")).unwrap().encoded());
+            prop_assert_eq!(first.eq_ignore_ascii_case(&second), a == b);
+            prop_assert!(first.len() <= 255 && !first.contains(['/', '.']));
+        }
+    }
+}

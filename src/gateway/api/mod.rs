@@ -1,0 +1,79 @@
+//! `/api`. A handler parses, calls the same function as the matching command, and renders.
+
+mod agents;
+mod files;
+mod models;
+mod records;
+mod sessions;
+mod settings;
+
+use axum::handler::Handler;
+use axum::routing::{MethodFilter, on};
+use axum::{Json, Router};
+use utoipa::OpenApi;
+use utoipa::openapi::path::HttpMethod;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{Content, Ref, ResponseBuilder};
+
+use super::App;
+use super::reply::ErrorBody;
+
+/// Makes both the routes and the OpenAPI document from one list, so that neither can lack an entry.
+/// Only the routes are built at start.
+macro_rules! operations {
+    ($($module:ident: $($handler:ident),+;)+) => {
+        #[derive(OpenApi)]
+        #[openapi(paths($($($module::$handler),+),+), components(schemas(ErrorBody)), security(("token" = [])))]
+        struct Document;
+
+        pub fn router() -> Router<App> {
+            let router = Router::new();
+            pastey::paste! { $($(let router = route::<$module::[<__path_ $handler>], _, _>(router, $module::$handler);)+)+ }
+            router
+        }
+    };
+}
+
+operations! {
+    sessions: create_session, list_sessions, show_session, rename_session, delete_session, send_message, decide, cancel, compact, follow;
+    files: list_files, download, upload;
+    settings: show_config, replace_config, list_secrets, set_secret, remove_secret;
+    models: list_profiles, set_profile, change_profile, remove_profile, test_profile, list_presets, bind_agent, unbind_agent;
+    agents: list_agents, show_agent, save_agent, remove_agent, list_tools, list_notebooks, read_notebook, write_notebook, remove_notebook;
+    records: usage, audit;
+    self: openapi;
+}
+
+fn route<P: utoipa::Path, T: 'static, H: Handler<T, App>>(router: Router<App>, handler: H) -> Router<App> {
+    let filter = match P::methods().first() {
+        Some(HttpMethod::Post) => MethodFilter::POST,
+        Some(HttpMethod::Put) => MethodFilter::PUT,
+        Some(HttpMethod::Patch) => MethodFilter::PATCH,
+        Some(HttpMethod::Delete) => MethodFilter::DELETE,
+        _ => MethodFilter::GET,
+    };
+    // These parameters may hold slashes, which OpenAPI has no way to say.
+    let path = P::path()
+        .replace("{path}", "{*path}")
+        .replace("/secrets/{name}", "/secrets/{*name}")
+        .replace("{notebook}", "{*notebook}");
+    router.route(&path, on(filter, handler))
+}
+
+/// This document
+#[utoipa::path(get, path = "/api/openapi.json", tag = "meta", responses((status = 200, description = "OpenAPI 3.1", body = Object)))]
+async fn openapi() -> Json<utoipa::openapi::OpenApi> {
+    let mut document = Document::openapi();
+    let components = document.components.get_or_insert_default();
+    components.add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+    let body = Content::new(Some(Ref::from_schema_name("ErrorBody")));
+    let error = ResponseBuilder::new().description("An error").content("application/json", body).build();
+    for item in document.paths.paths.values_mut() {
+        for operation in
+            [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete].into_iter().flatten()
+        {
+            operation.responses.responses.insert("default".into(), error.clone().into());
+        }
+    }
+    Json(document)
+}

@@ -1,0 +1,80 @@
+//! Showing and changing `config.yaml`.
+
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::{edit_yaml, secrets};
+use crate::audit::Actor;
+use crate::error::Result;
+use crate::services::Services;
+use crate::settings::config::{Config, FILE};
+use crate::settings::keys::{self, Tree};
+use crate::settings::{Pin, Settings, yaml};
+
+const SEARCH_KEY: &str = "web_search.api_key";
+const SEARCH_SECRET: &str = "web_search/api_key";
+
+#[derive(Serialize, ToSchema)]
+pub struct ConfigView {
+    /// What the user has saved.
+    #[schema(value_type = Object)]
+    pub config: Tree,
+    /// With the defaults filled in and the pins applied.
+    #[schema(value_type = Object)]
+    pub effective: Tree,
+    pub pins: Vec<Pin>,
+}
+
+pub async fn show(services: &Services) -> Result<ConfigView> {
+    let effective = yaml::without_nulls(keys::tree(&*services.settings().await?));
+    let [config, effective] = [yaml::without_nulls(services.read(FILE).await?), effective].map(|mut tree| {
+        if let Some(key) = keys::get(&tree, SEARCH_KEY) {
+            let shown = secrets::shown(&key.as_str().map_or_else(|| key.to_string(), String::from));
+            keys::set(&mut tree, SEARCH_KEY, Some(shown.into()));
+        }
+        tree
+    });
+    Ok(ConfigView { config, effective, pins: services.pins.list().into() })
+}
+
+/// Sets one key, or with `None` returns it to its default.
+pub async fn set(services: &Services, actor: Actor, key: &str, value: Option<Value>) -> Result<()> {
+    let edit = |tree: &mut Tree| {
+        // A rule written as a bare level keeps that level when it gains `allow_when`.
+        let rule = key
+            .strip_suffix(".allow_when")
+            .and_then(|tool| Some((tool, keys::get(tree, tool).filter(|rule| rule.is_string())?.clone())));
+        keys::set(tree, key, value.clone());
+        if let Some((tool, level)) = rule {
+            keys::set(tree, &format!("{tool}.level"), Some(level));
+        }
+    };
+    services.audited(actor, "config.set", key, save(services, actor, edit).await).await
+}
+
+pub async fn replace(services: &Services, actor: Actor, config: Tree) -> Result<()> {
+    let saved = save(services, actor, |tree| tree.clone_from(&config)).await;
+    services.audited(actor, "config.set", FILE, saved).await
+}
+
+async fn save(services: &Services, actor: Actor, edit: impl Fn(&mut Tree) + Sync) -> Result<()> {
+    let change = |tree: &mut Tree| {
+        let old = tree.clone();
+        edit(tree);
+        *tree = yaml::without_nulls(std::mem::take(tree));
+        let mut literal = None;
+        if let Some(Value::String(mut key)) = keys::get(tree, SEARCH_KEY).cloned() {
+            literal = secrets::extract(&mut key, keys::get(&old, SEARCH_KEY).and_then(Value::as_str), SEARCH_SECRET)?;
+            keys::set(tree, SEARCH_KEY, Some(key.into()));
+        }
+        let config: Config = yaml::from_tree(FILE, tree)?;
+        services.pins.vet(&old, tree, &config)?;
+        Settings::new(config, services.pins.clone()).map(|_| literal)
+    };
+    // A trial first: the secret must be stored before the file refers to it, and only if the change is sound.
+    if let Some((name, value)) = change(&mut yaml::without_nulls(services.read(FILE).await?))? {
+        secrets::set(services, actor, &name, &value).await?;
+    }
+    edit_yaml(services, FILE, |tree| change(tree).map(drop)).await
+}

@@ -1,0 +1,81 @@
+//! The process between muaz and a child, which makes sure that nothing outlives either.
+
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitCode, ExitStatus};
+use std::time::{Duration, Instant};
+
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+/// A descendant that changed user cannot be killed, and must not hold up the turn for ever.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub fn run(parent: i32, mut command: Command) -> io::Result<ExitCode> {
+    let mut signals = Signals::new([SIGCHLD, SIGTERM, SIGINT, SIGHUP])?;
+    // A new session has no terminal, so nothing below can read the user's keys from /dev/tty.
+    process::setsid()?;
+    watch(parent)?;
+    if Pid::as_raw(process::getppid()) != parent {
+        return Ok(ExitCode::FAILURE);
+    }
+    let child = Pid::from_child(&command.process_group(0).spawn()?);
+
+    let mut status = None;
+    for signal in &mut signals {
+        reap(child, &mut status);
+        if signal != SIGCHLD || status.is_some() {
+            break;
+        }
+    }
+    let began = Instant::now();
+    let _ = process::kill_process_group(child, Signal::KILL);
+    while reap(child, &mut status) && began.elapsed() < PATIENCE {
+        for orphan in children() {
+            let _ = process::kill_process(orphan, Signal::KILL);
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Ok(status.map_or(ExitCode::FAILURE, |status| ExitCode::from(super::shell_status(status) as u8)))
+}
+
+/// Collects every child that has ended, and tells whether any is left.
+fn reap(child: Pid, status: &mut Option<ExitStatus>) -> bool {
+    loop {
+        match process::wait(WaitOptions::NOHANG) {
+            Ok(Some((pid, ended))) if pid == child => *status = Some(ExitStatus::from_raw(ended.as_raw())),
+            Ok(Some(_)) => {}
+            Ok(None) => return true,
+            Err(_) => return false,
+        }
+    }
+}
+
+/// Has SIGTERM delivered when muaz dies, and adopts descendants that leave the process group.
+#[cfg(target_os = "linux")]
+fn watch(_parent: i32) -> io::Result<()> {
+    process::set_child_subreaper(Some(process::getpid()))?;
+    Ok(process::set_parent_process_death_signal(Some(Signal::TERM))?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn watch(parent: i32) -> io::Result<()> {
+    std::thread::Builder::new().spawn(move || {
+        while Pid::as_raw(process::getppid()) == parent {
+            std::thread::sleep(Duration::from_millis(500));
+        }
+        process::kill_process(process::getpid(), Signal::TERM)
+    })?;
+    Ok(())
+}
+
+fn children() -> impl Iterator<Item = Pid> {
+    let me = std::process::id().to_string();
+    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let stat = std::fs::read(entry.path().join("stat")).ok()?;
+        // The name in parentheses may hold anything; the state and the parent follow it.
+        (String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)? == me).then_some(pid)
+    })
+}

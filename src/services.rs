@@ -1,0 +1,58 @@
+//! One scope's foundations, opened together and shared by everything above them.
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+use crate::audit::{Actor, Audit};
+use crate::deployment::Deployment;
+use crate::egress::Egress;
+use crate::error::Result;
+use crate::secrets::Vault;
+use crate::settings::models::{self, Models};
+use crate::settings::{Pins, Settings, config, yaml};
+use crate::store::{Site, Store};
+
+pub struct Services {
+    pub deployment: Arc<Deployment>,
+    pub pins: Arc<Pins>,
+    pub egress: Egress,
+    pub store: Store,
+    pub vault: Vault,
+}
+
+impl Services {
+    /// Opens the deployment's scope, without yet asking the store anything. The site goes with it, for
+    /// the caller to drop unless it is an operator's command.
+    pub async fn connect(deployment: Deployment) -> Result<(Arc<Self>, Site)> {
+        let pins = Arc::new(Pins::load(&deployment)?);
+        let egress = Egress::new(deployment.proxies.clone());
+        let site = Site::connect(&deployment, &egress).await?;
+        let deployment = Arc::new(deployment);
+        let store = site.open(&deployment.scope)?;
+        let vault = Vault::new(&deployment, &egress, &site, &deployment.scope, &store);
+        Ok((Arc::new(Self { deployment, pins, egress, store, vault }), site))
+    }
+
+    /// Read at each use, so that no edit needs a restart.
+    pub async fn settings(&self) -> Result<Settings> {
+        Settings::new(self.read(config::FILE).await?, self.pins.clone())
+    }
+
+    pub async fn models(&self) -> Result<Models> {
+        Models::layer(self.read(models::FILE).await?, &self.deployment, &self.pins)
+    }
+
+    /// A YAML document; a missing one reads as empty.
+    pub async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        yaml::parse(path, &self.store.documents.get(path).await?.map(|document| document.bytes).unwrap_or_default())
+    }
+
+    /// Records how an action ended, and passes its outcome on.
+    pub async fn audited<T>(&self, actor: Actor, action: &str, target: &str, outcome: Result<T>) -> Result<T> {
+        let word =
+            outcome.as_ref().map_or_else(|error| crate::text::spelling(error.code).to_lowercase(), |_| "ok".into());
+        let written = Audit::new(actor, action, target, &word).write(&self.store.journal).await;
+        outcome.and_then(|value| written.map(|()| value))
+    }
+}

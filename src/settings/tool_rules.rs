@@ -1,0 +1,183 @@
+//! How settings and agents name tools and say what each may do.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use globset::Glob;
+use serde::de::value::{MapAccessDeserializer, StrDeserializer};
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use utoipa::ToSchema;
+
+use super::UrlGlob;
+use crate::text;
+
+/// From least access to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    Off,
+    Ask,
+    Auto,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BuiltIn {
+    ReadFile,
+    ListDir,
+    Search,
+    WriteFile,
+    EditFile,
+    PatchFile,
+    Shell,
+    FetchWebpage,
+    WebSearch,
+    Memory,
+    Delegate,
+}
+
+/// `ask`, or `{level: ask, allow_when: […]}`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    pub level: Level,
+    pub allow_when: Vec<Pattern>,
+}
+
+/// Lets some calls of an `ask` tool through.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum Pattern {
+    Program(String),
+    Dir(PathBuf),
+    Glob(String),
+}
+
+/// An entry of `tools.blocked`: a built-in tool, `server/tool` or `server/*`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum ToolName {
+    BuiltIn(BuiltIn),
+    Connector(String),
+}
+
+impl BuiltIn {
+    pub const ALL: [Self; 11] = [
+        Self::ReadFile,
+        Self::ListDir,
+        Self::Search,
+        Self::WriteFile,
+        Self::EditFile,
+        Self::PatchFile,
+        Self::Shell,
+        Self::FetchWebpage,
+        Self::WebSearch,
+        Self::Memory,
+        Self::Delegate,
+    ];
+
+    pub fn named(name: &str) -> Result<Self, String> {
+        Self::deserialize(StrDeserializer::<serde::de::value::Error>::new(name)).map_err(|_| {
+            let names = Self::ALL.map(text::spelling);
+            let nearest = text::nearest(name, names.iter().map(String::as_str)).unwrap_or_default();
+            format!("there is no tool `{}`; did you mean `{nearest}`?", text::head(name, 64))
+        })
+    }
+
+    pub fn uses_web(self) -> bool {
+        matches!(self, Self::FetchWebpage | Self::WebSearch)
+    }
+}
+
+impl From<Level> for Rule {
+    fn from(level: Level) -> Self {
+        Self { level, allow_when: Vec::new() }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LongRule {
+    level: Option<Level>,
+    #[serde(default)]
+    allow_when: Vec<Pattern>,
+}
+
+impl Serialize for Rule {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.allow_when.is_empty() {
+            return self.level.serialize(serializer);
+        }
+        LongRule { level: Some(self.level), allow_when: self.allow_when.clone() }.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Rule {
+    /// By hand, since an untagged enum would report "no variant matched" instead of the mistake.
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either;
+
+        impl<'de> Visitor<'de> for Either {
+            type Value = Rule;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("off, ask, auto or {level, allow_when}")
+            }
+
+            fn visit_str<E: serde::de::Error>(self, level: &str) -> Result<Rule, E> {
+                Level::deserialize(StrDeserializer::new(level)).map(Rule::from)
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Rule, A::Error> {
+                let LongRule { level, allow_when } = LongRule::deserialize(MapAccessDeserializer::new(map))?;
+                Ok(Rule { level: level.unwrap_or(Level::Ask), allow_when })
+            }
+        }
+
+        deserializer.deserialize_any(Either)
+    }
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(written: String) -> Result<Self, String> {
+        match written.split_once('=') {
+            Some(("program" | "dir", value)) if value.trim().is_empty() => Err(format!("`{written}` names nothing")),
+            Some(("program", name)) => Ok(Self::Program(name.trim().into())),
+            Some(("dir", path)) => Ok(Self::Dir(path.trim().into())),
+            _ if UrlGlob::try_from(written.clone()).is_ok() => Ok(Self::Glob(written)),
+            _ => Glob::new(&written).map(|_| Self::Glob(written.clone())).map_err(|error| error.to_string()),
+        }
+    }
+}
+
+impl From<Pattern> for String {
+    fn from(pattern: Pattern) -> Self {
+        match pattern {
+            Pattern::Program(name) => format!("program={name}"),
+            Pattern::Dir(path) => format!("dir={}", path.display()),
+            Pattern::Glob(glob) => glob,
+        }
+    }
+}
+
+impl TryFrom<String> for ToolName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        match name.split_once('/') {
+            Some((server, tool)) if !server.is_empty() && !tool.is_empty() => Ok(Self::Connector(name)),
+            _ => BuiltIn::named(&name).map(Self::BuiltIn),
+        }
+    }
+}
+
+impl From<ToolName> for String {
+    fn from(name: ToolName) -> Self {
+        match name {
+            ToolName::BuiltIn(tool) => text::spelling(tool),
+            ToolName::Connector(name) => name,
+        }
+    }
+}

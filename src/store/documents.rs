@@ -1,0 +1,113 @@
+//! Named documents: settings, agents, notebooks.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use super::fence::Fence;
+use crate::error::{Code, Error, Result};
+
+const MAX_DOCUMENT_BYTES: u64 = 16 << 20;
+/// Leaves room for a prefix within DynamoDB's 1,024 bytes for a key.
+const MAX_PATH_BYTES: usize = 700;
+
+/// The top level of the layout that belongs to documents. `state/` is for those that muaz itself writes.
+pub(super) const ROOTS: &[&str] =
+    &["config.yaml", "mcp.json", "memory", "models.yaml", "plugins", "plugins.yaml", "registry-state.json", "state"];
+
+#[derive(Clone, Debug)]
+pub struct Document {
+    pub bytes: Bytes,
+    /// Empty on the filesystem, where the content itself is compared.
+    pub(super) version: String,
+}
+
+#[async_trait]
+pub(super) trait DocumentPort: Send + Sync {
+    async fn get(&self, path: &str) -> Result<Option<Document>>;
+    /// Writes `new`, or deletes, if the document is still `seen`.
+    async fn swap(&self, path: &str, seen: Option<&Document>, new: Option<Bytes>) -> Result<bool>;
+    /// The paths that begin with `prefix`, in byte order.
+    async fn list(&self, prefix: &str) -> Result<Vec<String>>;
+}
+
+#[derive(Clone)]
+pub struct Documents {
+    pub(super) port: Arc<dyn DocumentPort>,
+    pub(super) fence: Arc<Fence>,
+    pub(super) check_path: fn(&str) -> Result<()>,
+}
+
+impl Documents {
+    pub async fn get(&self, path: &str) -> Result<Option<Document>> {
+        (self.check_path)(path)?;
+        self.port.get(path).await
+    }
+
+    pub async fn list(&self, prefix: &str) -> Result<Vec<String>> {
+        let mut paths = self.port.list(prefix).await?;
+        paths.retain(|path| (self.check_path)(path).is_ok());
+        Ok(paths)
+    }
+
+    /// Writes `new`, or deletes, if the document is still `seen`; tells whether it was.
+    pub async fn swap(&self, path: &str, seen: Option<&Document>, new: Option<Bytes>) -> Result<bool> {
+        (self.check_path)(path)?;
+        check_size(path, new.as_ref().map_or(0, Bytes::len) as u64)?;
+        self.fence.admit().await?;
+        self.port.swap(path, seen, new).await
+    }
+
+    /// Changes a document without losing another process's change: `edit` runs again if there was one.
+    /// `None` stands for no document, on both sides.
+    pub async fn update(
+        &self,
+        path: &str,
+        mut edit: impl FnMut(Option<&[u8]>) -> Result<Option<Vec<u8>>> + Send,
+    ) -> Result<()> {
+        loop {
+            let seen = self.get(path).await?;
+            let old = seen.as_ref().map(|document| &*document.bytes);
+            let new = edit(old)?;
+            if new.as_deref() == old || self.swap(path, seen.as_ref(), new.map(Bytes::from)).await? {
+                return Ok(());
+            }
+        }
+    }
+
+    pub async fn put(&self, path: &str, bytes: &[u8]) -> Result<()> {
+        self.update(path, |_| Ok(Some(bytes.to_vec()))).await
+    }
+
+    /// Tells whether there was anything to delete.
+    pub async fn delete(&self, path: &str) -> Result<bool> {
+        let mut existed = false;
+        self.update(path, |old| {
+            existed = old.is_some();
+            Ok(None)
+        })
+        .await?;
+        Ok(existed)
+    }
+}
+
+pub(super) fn check_layout(path: &str) -> Result<()> {
+    let sound = |part: &str| {
+        !matches!(part, "" | "." | "..")
+            && part.len() <= 255
+            && !part.contains(|c: char| c.is_control() || c == char::MAX)
+    };
+    let root = path.split('/').next().unwrap_or_default();
+    if path.len() <= MAX_PATH_BYTES && ROOTS.contains(&root) && path.split('/').all(sound) {
+        return Ok(());
+    }
+    Err(Error::invalid(format_args!("{path:?} is not a document's path")))
+}
+
+pub(super) fn check_size(path: &str, bytes: u64) -> Result<()> {
+    if bytes > MAX_DOCUMENT_BYTES {
+        return Err(Code::TooLarge.error(format_args!("{path} is over the limit of 16 MiB for a document")));
+    }
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! Documents as files, and small records as the keys of one JSON file.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use serde_json::value::RawValue;
+
+use super::files::{self, Lock};
+use crate::error::{Code, IoContext, Result, blocking};
+use crate::store::documents::{Document, DocumentPort, ROOTS, check_size};
+use crate::text;
+
+pub struct Folder(pub Arc<Path>);
+
+pub struct JsonFile {
+    pub root: Arc<Path>,
+    pub name: &'static str,
+}
+
+type Records = BTreeMap<String, Box<RawValue>>;
+
+fn document(bytes: Bytes) -> Document {
+    Document { bytes, version: String::new() }
+}
+
+fn lock(root: &Path) -> Result<Lock> {
+    files::create_dir(root)?;
+    Lock::dir(root)
+}
+
+fn read(root: &Path, path: &str) -> Result<Option<Bytes>> {
+    let file = root.join(path);
+    let Some(metadata) = files::if_present(file.metadata()).at("read", &file)? else { return Ok(None) };
+    check_size(path, metadata.len())?;
+    files::read(&file)
+}
+
+#[async_trait]
+impl DocumentPort for Folder {
+    async fn get(&self, path: &str) -> Result<Option<Document>> {
+        let (root, path) = (self.0.clone(), path.to_owned());
+        blocking(move || Ok(read(&root, &path)?.map(document))).await
+    }
+
+    async fn swap(&self, path: &str, seen: Option<&Document>, new: Option<Bytes>) -> Result<bool> {
+        let (root, path, seen) = (self.0.clone(), path.to_owned(), seen.map(|seen| seen.bytes.clone()));
+        blocking(move || {
+            let _lock = lock(&root)?;
+            if read(&root, &path)? != seen {
+                return Ok(false);
+            }
+            let file = root.join(path);
+            match new {
+                Some(bytes) => files::replace(&file, &bytes)?,
+                None => files::remove(&file).map(drop)?,
+            }
+            Ok(true)
+        })
+        .await
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Vec<String>> {
+        let (root, prefix) = (self.0.clone(), prefix.to_owned());
+        blocking(move || {
+            let starts = prefix.rsplit_once('/').map_or_else(|| ROOTS.to_vec(), |(dir, _)| vec![dir]);
+            let mut paths = Vec::new();
+            for start in starts.into_iter().map(|start| root.join(start)).filter(|start| start.exists()) {
+                for entry in ignore::WalkBuilder::new(start).standard_filters(false).follow_links(true).build() {
+                    match entry {
+                        Ok(entry) if entry.path().is_file() && !files::is_temporary(entry.path()) => {
+                            let path = entry.path().strip_prefix(&root).ok().and_then(Path::to_str);
+                            paths.extend(path.filter(|path| path.starts_with(&prefix)).map(String::from));
+                        }
+                        Ok(_) => {}
+                        Err(error) => tracing::warn!("skipped {error}"),
+                    }
+                }
+            }
+            paths.sort();
+            Ok(paths)
+        })
+        .await
+    }
+}
+
+fn records(file: &Path) -> Result<Records> {
+    let Some(bytes) = files::read(file)? else { return Ok(Records::new()) };
+    // The parser's own message could quote a value.
+    serde_json::from_str(&text::decode(&bytes)).map_err(|error| {
+        Code::StoreDamaged.error(format_args!("{}:{}: not a JSON object of records", file.display(), error.line()))
+    })
+}
+
+#[async_trait]
+impl DocumentPort for JsonFile {
+    async fn get(&self, name: &str) -> Result<Option<Document>> {
+        let file = self.root.join(self.name);
+        let record = blocking(move || records(&file)).await?.remove(name);
+        Ok(record.map(|record| document(record.get().to_owned().into())))
+    }
+
+    async fn swap(&self, name: &str, seen: Option<&Document>, new: Option<Bytes>) -> Result<bool> {
+        let (root, file) = (self.root.clone(), self.root.join(self.name));
+        let (name, seen) = (name.to_owned(), seen.map(|seen| seen.bytes.clone()));
+        blocking(move || {
+            let _lock = lock(&root)?;
+            let mut records = records(&file)?;
+            if records.remove(&name).as_ref().map(|record| record.get().as_bytes()) != seen.as_deref() {
+                return Ok(false);
+            }
+            let internal = |error| Code::Internal.error(error);
+            if let Some(bytes) = new {
+                records.insert(name, serde_json::from_slice(&bytes).map_err(internal)?);
+            }
+            if records.is_empty() {
+                files::remove(&file)?;
+            } else {
+                files::replace(&file, &serde_json::to_vec_pretty(&records).map_err(internal)?)?;
+            }
+            Ok(true)
+        })
+        .await
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Vec<String>> {
+        let file = self.root.join(self.name);
+        Ok(blocking(move || records(&file)).await?.into_keys().filter(|name| name.starts_with(prefix)).collect())
+    }
+}

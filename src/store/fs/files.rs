@@ -1,0 +1,102 @@
+//! Private files, written whole or not at all.
+
+use std::fs::{DirBuilder, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use tempfile::NamedTempFile;
+
+use crate::error::{IoContext, Result};
+
+const TEMPORARY: &str = ".muaz-tmp-";
+
+/// Makes a directory and its parents, each 0700, and syncs their names.
+pub fn create_dir(dir: &Path) -> Result<()> {
+    if dir.is_dir() {
+        return Ok(());
+    }
+    dir.parent().map_or(Ok(()), create_dir)?;
+    DirBuilder::new().recursive(true).mode(0o700).create(dir).at("create", dir)?;
+    sync_parent(dir)
+}
+
+pub fn open(path: &Path) -> Result<Option<File>> {
+    if_present(File::open(path)).at("read", path)
+}
+
+pub fn read(path: &Path) -> Result<Option<Bytes>> {
+    Ok(if_present(std::fs::read(path)).at("read", path)?.map(Bytes::from))
+}
+
+pub fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
+    let entries = if_present(dir.read_dir()).at("list", dir)?.into_iter().flatten();
+    entries.map(|entry| Ok(entry.at("list", dir)?.path())).collect()
+}
+
+/// Replaces a file. If it is a link, say into the user's dotfiles, the link stays and its target changes.
+pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+    let path = path.canonicalize().unwrap_or_else(|_| path.into());
+    stage(&path, bytes)?.persist(&path).map_err(|error| error.error).at("write", &path)?;
+    sync_parent(&path)
+}
+
+/// Writes a file unless there is one; tells whether it did.
+pub fn create(path: &Path, bytes: &[u8]) -> Result<bool> {
+    match stage(path, bytes)?.persist_noclobber(path).map_err(|error| error.error) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        outcome => outcome.at("write", path).and_then(|_| sync_parent(path)).map(|()| true),
+    }
+}
+
+/// Removes a file or a whole directory; tells whether there was one.
+pub fn remove(path: &Path) -> Result<bool> {
+    let removed = if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) };
+    Ok(if_present(removed).at("remove", path)?.is_some())
+}
+
+pub(super) fn temporary_in(dir: &Path) -> Result<NamedTempFile> {
+    tempfile::Builder::new().prefix(TEMPORARY).tempfile_in(dir).at("write in", dir)
+}
+
+pub(super) fn is_temporary(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(TEMPORARY.as_bytes()))
+}
+
+pub(super) fn sync_parent(path: &Path) -> Result<()> {
+    path.parent().map_or(Ok(()), |dir| File::open(dir).and_then(|dir| dir.sync_all()).at("sync", dir))
+}
+
+/// Holds an exclusive lock on an open file or directory.
+pub(super) struct Lock(pub File);
+
+impl Lock {
+    pub fn dir(dir: &Path) -> Result<Self> {
+        let file = File::open(dir).at("open", dir)?;
+        file.lock().at("lock", dir)?;
+        Ok(Self(file))
+    }
+}
+
+impl Drop for Lock {
+    /// Closing is not enough: a child between fork and exec shares the descriptor.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
+pub(super) fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+fn stage(path: &Path, bytes: &[u8]) -> Result<NamedTempFile> {
+    let dir = path.parent().unwrap_or(path);
+    create_dir(dir)?;
+    let mut file = temporary_in(dir)?;
+    file.write_all(bytes).and_then(|()| file.as_file().sync_all()).at("write", path)?;
+    Ok(file)
+}

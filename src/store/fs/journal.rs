@@ -1,0 +1,46 @@
+//! `audit/audit.jsonl` and `audit/usage.jsonl`. A cursor is a byte offset.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use uuid::Uuid;
+
+use super::files::{self, Lock};
+use super::lines::{self, Backwards};
+use crate::error::{IoContext, Result, blocking};
+use crate::store::journal::JournalPort;
+use crate::store::{Page, Stream, bad_cursor};
+
+pub struct Files(pub Arc<Path>);
+
+pub fn path(root: &Path, stream: Stream) -> PathBuf {
+    root.join(format!("audit/{}.jsonl", stream.name()))
+}
+
+#[async_trait]
+impl JournalPort for Files {
+    async fn append(&self, stream: Stream, entries: Vec<(Uuid, Bytes)>) -> Result<()> {
+        let (dir, path) = (self.0.join("audit"), path(&self.0, stream));
+        blocking(move || {
+            files::create_dir(&dir)?;
+            let file = Lock(lines::for_appending().create(true).open(&path).at("open", &path)?);
+            let text = entries.iter().flat_map(|(_, entry)| [entry, &b"\n"[..]]).collect::<Vec<_>>().concat();
+            file.0.lock().and_then(|()| lines::append(&file.0, text)).at("write", &path)
+        })
+        .await
+    }
+
+    async fn newest(&self, stream: Stream, cursor: Option<&str>, limit: usize) -> Result<Page<Bytes>> {
+        let path = path(&self.0, stream);
+        let before = cursor.map_or(Ok(u64::MAX), str::parse).map_err(|_| bad_cursor())?;
+        blocking(move || {
+            let Some(file) = files::open(&path)? else { return Ok(Page { items: Vec::new(), next: None }) };
+            let lines = Backwards::before(&file, before).and_then(|lines| lines.take(limit + 1).collect());
+            let page = Page::of(lines.at("read", &path)?, limit, |(offset, _)| offset.to_string());
+            Ok(page.map(|(_, line)| line.into()))
+        })
+        .await
+    }
+}

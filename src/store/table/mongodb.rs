@@ -1,0 +1,216 @@
+//! MongoDB: one collection, whose `_id` is the scope and the row's key.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use mongodb::bson::spec::BinarySubtype;
+use mongodb::bson::{Binary, Document, doc};
+use mongodb::error::{ErrorKind, WriteFailure};
+use mongodb::options::{
+    Acknowledgment, ClientOptions, Collation, IndexOptions, ReadPreference, ServerAddress, Tls, WriteConcern,
+};
+use mongodb::{Client, Collection, IndexModel};
+
+use super::{Database, Expect, Range, Row, TIMEOUT, Table};
+use crate::deployment::Scope;
+use crate::error::{Code, Error, Result};
+use crate::redact::Secret;
+
+const COLLECTION: &str = "records";
+const DUPLICATE_KEY: i32 = 11000;
+/// Ends the scope in a key. No scope holds a control character, so no scope's keys begin with another's.
+const SEPARATOR: char = '\u{1f}';
+
+#[derive(Clone)]
+pub struct Mongo {
+    records: Collection<Document>,
+    address: Arc<str>,
+}
+
+struct Scoped {
+    mongo: Mongo,
+    prefix: String,
+}
+
+impl Mongo {
+    pub async fn connect(url: &Secret, allow_plaintext: bool) -> Result<Self> {
+        let invalid =
+            |cause: &dyn std::fmt::Display| Code::InvalidEnvironment.error(format_args!("MUAZ_STORE: {cause}"));
+        let parsed = tokio::time::timeout(TIMEOUT, ClientOptions::parse(url.expose()).into_future()).await;
+        let mut options =
+            parsed.map_err(|_| invalid(&"the SRV lookup timed out"))?.map_err(|error| match &*error.kind {
+                // The parser quotes what it could not read, which in a malformed string may be the password.
+                ErrorKind::InvalidArgument { .. } if url.expose().contains('@') => {
+                    invalid(&"not a valid MongoDB connection string")
+                        .hint("percent-encode any of `:/?#[]@` in the password")
+                }
+                kind => invalid(kind),
+            })?;
+        let verified = matches!(&options.tls, Some(Tls::Enabled(tls)) if tls.allow_invalid_certificates != Some(true));
+        if let Some(remote) =
+            options.hosts.iter().find(|host| !is_loopback(host)).filter(|_| !verified && !allow_plaintext)
+        {
+            return Err(invalid(&format_args!("the connection to MongoDB at {remote} would not use verified TLS"))
+                .hint("add `tls=true`, or set MUAZ_STORE_ALLOW_PLAINTEXT=1 on a network that you trust"));
+        }
+        // Leases and swaps are sound only if a read sees every acknowledged write, and a failover loses none.
+        options.selection_criteria = Some(ReadPreference::Primary.into());
+        options.write_concern = Some(WriteConcern::builder().w(Acknowledgment::Majority).w_timeout(TIMEOUT).build());
+        options.server_selection_timeout.get_or_insert(TIMEOUT - Duration::from_secs(1));
+        options.app_name.get_or_insert_with(|| "muaz".into());
+
+        let name = options.default_database.clone().unwrap_or_else(|| "muaz".into());
+        let hosts: Vec<String> = options.hosts.iter().map(ToString::to_string).collect();
+        let address = format!("mongodb://{}/{name}", hosts.join(",")).into();
+        let client = Client::with_options(options).map_err(|error| invalid(&error.kind))?;
+        Ok(Self { records: client.database(&name).collection(COLLECTION), address })
+    }
+
+    /// The driver has no time limit of its own on a socket. Dropping one of its futures midway is not
+    /// safe, so the operation runs as a task and only the waiting is cut short.
+    async fn run<T, F>(&self, operation: impl FnOnce(Collection<Document>) -> F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = mongodb::error::Result<T>> + Send + 'static,
+    {
+        match tokio::time::timeout(TIMEOUT, tokio::spawn(operation(self.records.clone()))).await {
+            Ok(Ok(Ok(value))) => Ok(value),
+            Ok(Ok(Err(error))) => Err(self.failure(&error.kind)),
+            Ok(Err(error)) => Err(self.failure(&error)),
+            Err(_) => Err(self.failure(&format_args!("no answer in {} seconds", TIMEOUT.as_secs()))),
+        }
+    }
+
+    fn failure(&self, cause: &dyn std::fmt::Display) -> Error {
+        Code::StoreUnavailable.error(format_args!("MongoDB at {} failed: {cause}", self.address))
+    }
+}
+
+fn is_loopback(address: &ServerAddress) -> bool {
+    match address {
+        ServerAddress::Tcp { host, .. } => host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()),
+        ServerAddress::Unix { .. } => true,
+        _ => false,
+    }
+}
+
+#[async_trait]
+impl Database for Mongo {
+    fn describe(&self) -> String {
+        self.address.to_string()
+    }
+
+    fn table(&self, scope: &Scope) -> Arc<dyn Table> {
+        Arc::new(Scoped { mongo: self.clone(), prefix: format!("{scope}{SEPARATOR}") })
+    }
+
+    async fn verify(&self) -> Result<()> {
+        let options = IndexOptions::builder().name("recency".to_owned()).sparse(true);
+        let options = options.collation(Collation::builder().locale("simple").build()).build();
+        let index = IndexModel::builder().keys(doc! {"recency": 1}).options(options).build();
+        self.run(async |records| records.create_index(index).await.map(drop)).await
+    }
+
+    async fn every_scopes(&self, key: &str) -> Result<Vec<Bytes>> {
+        // One probe of the index for each scope, instead of a scan of every row.
+        let (mut found, mut above) = (Vec::new(), String::new());
+        loop {
+            let filter = doc! {"_id": {"$gt": &above}};
+            let next = async |records: Collection<Document>| {
+                records.find_one(filter).sort(doc! {"_id": 1}).projection(doc! {"_id": 1}).await
+            };
+            let Some(first) = self.run(next).await? else { return Ok(found) };
+            let scope = first.get_str("_id").unwrap_or_default().split(SEPARATOR).next().unwrap_or_default();
+            let table = Scoped { mongo: self.clone(), prefix: format!("{scope}{SEPARATOR}") };
+            found.extend(table.get(key).await?.map(|row| row.data));
+            above = table.id(&char::MAX.to_string());
+        }
+    }
+}
+
+impl Scoped {
+    fn id(&self, key: &str) -> String {
+        format!("{}{key}", self.prefix)
+    }
+
+    fn row(&self, stored: &Document) -> Row {
+        let unscoped = |field: &str| Some(stored.get_str(field).ok()?.strip_prefix(&self.prefix)?.to_owned());
+        Row {
+            key: unscoped("_id").unwrap_or_default(),
+            version: stored.get_str("version").unwrap_or_default().into(),
+            data: stored.get_binary_generic("data").cloned().unwrap_or_default().into(),
+            chunks: stored.get_i32("chunks").unwrap_or_default().cast_unsigned(),
+            recency: unscoped("recency"),
+        }
+    }
+
+    async fn find(&self, field: &str, range: &Range, count: usize) -> Result<Vec<Row>> {
+        let filter = doc! {field: {"$gt": self.id(&range.above), "$lt": self.id(&range.below)}};
+        let order = doc! {field: if range.descending { -1 } else { 1 }};
+        let projection = if range.with_data {
+            doc! {}
+        } else {
+            doc! {"_id": 1}
+        };
+        let find = async move |records: Collection<Document>| {
+            let query = records.find(filter).sort(order).projection(projection);
+            query.limit(count as i64).batch_size(count as u32).await?.try_collect::<Vec<_>>().await
+        };
+        Ok(self.mongo.run(find).await?.iter().map(|stored| self.row(stored)).collect())
+    }
+}
+
+#[async_trait]
+impl Table for Scoped {
+    async fn get(&self, key: &str) -> Result<Option<Row>> {
+        let filter = doc! {"_id": self.id(key)};
+        Ok(self.mongo.run(async |records| records.find_one(filter).await).await?.map(|stored| self.row(&stored)))
+    }
+
+    async fn put(&self, row: &Row, expect: Expect<'_>) -> Result<bool> {
+        let data = Binary { subtype: BinarySubtype::Generic, bytes: row.data.to_vec() };
+        let mut stored = doc! {"_id": self.id(&row.key), "version": &row.version, "data": data};
+        if row.chunks > 0 {
+            stored.insert("chunks", row.chunks.cast_signed());
+        }
+        if let Some(recency) = &row.recency {
+            stored.insert("recency", self.id(recency));
+        }
+        let filter = match expect {
+            Expect::Absent => None,
+            Expect::Anything => Some(doc! {"_id": self.id(&row.key)}),
+            Expect::Version(version) => Some(doc! {"_id": self.id(&row.key), "version": version}),
+        };
+        let upsert = matches!(expect, Expect::Anything);
+        let put = async move |records: Collection<Document>| match filter {
+            Some(filter) => Ok(records.replace_one(filter, stored).upsert(upsert).await?.matched_count == 1 || upsert),
+            None => records.insert_one(stored).await.map(|_| true).or_else(|error| match &*error.kind {
+                ErrorKind::Write(WriteFailure::WriteError(failure)) if failure.code == DUPLICATE_KEY => Ok(false),
+                _ => Err(error),
+            }),
+        };
+        self.mongo.run(put).await
+    }
+
+    async fn delete(&self, key: &str, version: &str) -> Result<bool> {
+        let filter = doc! {"_id": self.id(key), "version": version};
+        Ok(self.mongo.run(async |records| records.delete_one(filter).await).await?.deleted_count == 1)
+    }
+
+    async fn delete_all(&self, keys: Vec<String>) -> Result<()> {
+        let filter = doc! {"_id": {"$in": keys.iter().map(|key| self.id(key)).collect::<Vec<_>>()}};
+        self.mongo.run(async |records| records.delete_many(filter).await.map(drop)).await
+    }
+
+    async fn range(&self, range: &Range, count: usize) -> Result<Vec<Row>> {
+        self.find("_id", range, count).await
+    }
+
+    async fn recent(&self, before: &str, count: usize) -> Result<Vec<Row>> {
+        self.find("recency", &Range { below: before.into(), descending: true, ..Range::prefix("") }, count).await
+    }
+}

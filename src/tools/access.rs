@@ -1,0 +1,203 @@
+//! The one decision on whether a tool call may run.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use globset::Glob;
+use serde::{Deserialize, Serialize};
+
+use super::Workspace;
+use super::call::{Call, Subject};
+use super::command_line::simple_command;
+use crate::deployment::resolve_links;
+use crate::error::{Error, Result};
+use crate::plugins::agents::{Agent, AgentTools};
+use crate::settings::config::Network;
+use crate::settings::{BuiltIn, Level, Pattern, Rule, Settings, ToolName, UrlGlob};
+
+/// What one agent may do.
+#[derive(Debug)]
+pub struct Access {
+    pub settings: Settings,
+    own: AgentTools,
+    /// The agent that delegated to this one, whose access is the ceiling.
+    caller: Option<Arc<Access>>,
+}
+
+/// A person's approval in advance. It turns `ask` into `auto`, and never lifts `off`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Grant {
+    Tool(BuiltIn),
+    Matching(BuiltIn, Pattern),
+    ExactCommand(String),
+}
+
+impl Access {
+    pub fn new(settings: &Settings, agent: &Agent, caller: Option<Arc<Self>>) -> Self {
+        let settings = settings.for_agent(agent.file.network, &agent.file.web_tools);
+        Self { settings, own: agent.file.tools.clone(), caller }
+    }
+
+    /// This agent and each one above it. A call needs the consent of all.
+    pub fn chain(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |access| access.caller.as_deref())
+    }
+
+    pub fn level(&self, tool: BuiltIn) -> Level {
+        self.chain().map(|access| access.rule(tool).level).min().unwrap_or(Level::Off)
+    }
+
+    /// `Auto` to run it, `Ask` to ask a person, `Off` to refuse it.
+    pub fn decide<'a>(&self, call: &Call, workspace: &Workspace, grants: impl IntoIterator<Item = &'a Grant>) -> Level {
+        let matches = |pattern: &Pattern| self.matches(pattern, call.subject(), workspace);
+        let levels = self.chain().map(|access| match access.rule(call.tool()) {
+            Rule { level: Level::Ask, allow_when } if allow_when.iter().any(matches) => Level::Auto,
+            rule => rule.level,
+        });
+        let covers = |grant: &Grant| match grant {
+            Grant::Tool(tool) => *tool == call.tool(),
+            Grant::Matching(tool, pattern) => *tool == call.tool() && matches(pattern),
+            Grant::ExactCommand(_) => *grant == Grant::for_session(call),
+        };
+        match levels.min().unwrap_or(Level::Off) {
+            Level::Ask if grants.into_iter().any(covers) => Level::Auto,
+            level => level,
+        }
+    }
+
+    fn rule(&self, tool: BuiltIn) -> Rule {
+        let global = &self.settings.tools;
+        if global.blocked.contains(&ToolName::BuiltIn(tool))
+            || (tool.uses_web() && self.settings.network == Network::None)
+        {
+            return Level::Off.into();
+        }
+        let entry = self.own.built_in.get(&tool).or(global.built_in.get(&tool));
+        entry.cloned().unwrap_or_else(|| self.own.default.unwrap_or(global.default).into())
+    }
+
+    fn matches(&self, pattern: &Pattern, subject: Subject, workspace: &Workspace) -> bool {
+        let glob = |glob: &str, text: &Path| Glob::new(glob).is_ok_and(|glob| glob.compile_matcher().is_match(text));
+        match (pattern, subject) {
+            (Pattern::Program(name), Subject::Command(command)) => {
+                simple_command(command).is_some_and(|words| words.first() == Some(name))
+            }
+            (Pattern::Glob(pattern), Subject::Command(command)) => {
+                simple_command(command).is_some() && glob(pattern, Path::new(command.trim()))
+            }
+            (Pattern::Dir(dir), Subject::Path(path)) => {
+                let dir = resolve_links(&workspace.dir().join(self.settings.pins().expand(dir)));
+                workspace.resolve(path).is_ok_and(|path| dir.is_ok_and(|dir| path.starts_with(dir)))
+            }
+            // The resolved path, so that `src/../secret` is not `src/*`.
+            (Pattern::Glob(pattern), Subject::Path(path)) => workspace.resolve(path).is_ok_and(|path| {
+                let pattern = pattern.strip_prefix("./").unwrap_or(pattern);
+                glob(pattern, if pattern.starts_with('/') { &path } else { workspace.relative(&path) })
+            }),
+            (Pattern::Glob(pattern), Subject::Url(url)) => {
+                UrlGlob::try_from(pattern.clone()).is_ok_and(|glob| url.parse().is_ok_and(|url| glob.admits(&url)))
+            }
+            (Pattern::Glob(pattern), Subject::Text(text)) => glob(pattern, Path::new(text)),
+            (Pattern::Program(_) | Pattern::Dir(_), _) => false,
+        }
+    }
+}
+
+impl Grant {
+    /// What `allow_session` approves: the tool, or for the shell that one command.
+    pub fn for_session(call: &Call) -> Self {
+        match call.subject() {
+            Subject::Command(command) => Self::ExactCommand(command.trim().into()),
+            _ => Self::Tool(call.tool()),
+        }
+    }
+
+    /// Parses `tool` and `tool:glob` patterns. A word that begins no new pattern continues the one
+    /// before, so `shell:git * read_file` is two. Other hosts' `Bash(git:*)` and `Read` are understood.
+    pub fn parse_list(list: &str) -> Result<Vec<Self>> {
+        let mut found: Vec<(BuiltIn, Option<String>)> = Vec::new();
+        let mut rest = list.trim_start_matches([' ', ',']).trim();
+        while !rest.is_empty() {
+            let (name, after) = rest.split_at(rest.find([':', '(', ',', ' ']).unwrap_or(rest.len()));
+            rest = match (tool_named(name), after.split_at_checked(1)) {
+                (Some(tool), Some(("(", inner))) if let Some((glob, after)) = inner.split_once(')') => {
+                    let prefix = glob.strip_suffix(":*");
+                    let globs = prefix.map_or(vec![glob.into()], |prefix| vec![prefix.into(), format!("{prefix} *")]);
+                    found.extend(globs.into_iter().map(|glob| (tool, Some(glob))));
+                    after
+                }
+                (Some(tool), Some((":", inner))) => {
+                    let (word, after) = inner.split_once(' ').unwrap_or((inner, ""));
+                    found.push((tool, Some(word.trim_end_matches(',').into())));
+                    after
+                }
+                // In `shell:git search`, reading `search` as a tool would approve more than was meant.
+                (Some(tool), _) if !continues(&found, list, rest) => {
+                    found.push((tool, None));
+                    after
+                }
+                _ => {
+                    let (word, after) = rest.split_once(' ').unwrap_or((rest, ""));
+                    let Some((_, Some(glob))) = found.last_mut() else {
+                        return Err(Error::invalid(BuiltIn::named(name).err().unwrap_or_default()));
+                    };
+                    *glob = format!("{glob} {}", word.trim_end_matches(','));
+                    after
+                }
+            }
+            .trim_start_matches([' ', ',']);
+        }
+        let grant = |(tool, glob): (BuiltIn, Option<String>)| match glob {
+            Some(glob) => Pattern::try_from(glob).map(|pattern| Self::Matching(tool, pattern)).map_err(Error::invalid),
+            None => Ok(Self::Tool(tool)),
+        };
+        found.into_iter().map(grant).collect()
+    }
+}
+
+/// Whether the tool's name at `rest` is only the next word of an unfinished glob: one with no wildcard
+/// at its end and no comma after it.
+fn continues(found: &[(BuiltIn, Option<String>)], list: &str, rest: &str) -> bool {
+    let before = list.trim_end()[..list.trim_end().len() - rest.len()].trim_end();
+    let common_word = ["search", "shell", "memory", "delegate"].iter().any(|word| rest.starts_with(word));
+    common_word && matches!(found.last(), Some((_, Some(_)))) && !before.ends_with(['*', ',', ')'])
+}
+
+fn tool_named(name: &str) -> Option<BuiltIn> {
+    BuiltIn::named(name).ok().or(match name {
+        "Bash" => Some(BuiltIn::Shell),
+        "Read" => Some(BuiltIn::ReadFile),
+        "Write" => Some(BuiltIn::WriteFile),
+        "Edit" => Some(BuiltIn::EditFile),
+        "Grep" => Some(BuiltIn::Search),
+        "Glob" | "LS" => Some(BuiltIn::ListDir),
+        "WebFetch" => Some(BuiltIn::FetchWebpage),
+        "WebSearch" => Some(BuiltIn::WebSearch),
+        _ => None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_are_read_as_people_write_them() {
+        let glob = |tool, glob: &str| Grant::Matching(tool, Pattern::Glob(glob.into()));
+        let (shell, read) = (BuiltIn::Shell, Grant::Tool(BuiltIn::ReadFile));
+        let cases = [
+            ("shell", vec![Grant::Tool(shell)]),
+            ("shell:git * fetch_webpage:*", vec![glob(shell, "git *"), glob(BuiltIn::FetchWebpage, "*")]),
+            ("shell:git log, read_file", vec![glob(shell, "git log"), read.clone()]),
+            ("shell:nix shell *", vec![glob(shell, "nix shell *")]),
+            ("shell:ls * search", vec![glob(shell, "ls *"), Grant::Tool(BuiltIn::Search)]),
+            ("Bash(git status:*) Read", vec![glob(shell, "git status"), glob(shell, "git status *"), read]),
+        ];
+        for (list, expected) in cases {
+            assert_eq!(Grant::parse_list(list).unwrap(), expected, "{list}");
+        }
+        assert_eq!(Grant::parse_list("shel").unwrap_err().message, "there is no tool `shel`; did you mean `shell`?");
+        assert!(Grant::parse_list("*").is_err());
+    }
+}

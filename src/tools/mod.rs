@@ -1,0 +1,135 @@
+//! The built-in tools, and the decision on who may call them.
+//!
+//! A call that fails is a result for the model to read, never the end of a turn.
+
+mod access;
+mod call;
+mod command_line;
+mod edit;
+mod html;
+pub mod memory;
+mod read;
+mod search;
+mod shell;
+mod web;
+mod web_search;
+mod workspace;
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+pub use self::access::{Access, Grant};
+pub use self::call::{Call, definition};
+pub use self::workspace::{DirEntry, Workspace};
+use crate::error::{Code, Error, Result, blocking};
+use crate::process::Allowance;
+use crate::providers::{Image, ToolDefinition};
+use crate::services::Services;
+use crate::settings::{BuiltIn, Level};
+
+/// The most of a tool's output that is stored.
+pub const MAX_OUTPUT_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Output {
+    pub text: String,
+    pub images: Vec<Image>,
+    pub is_error: bool,
+}
+
+/// One agent's tools in one directory.
+pub struct Toolbox {
+    pub services: Arc<Services>,
+    pub access: Arc<Access>,
+    pub workspace: Arc<Workspace>,
+    pub agent_name: String,
+    /// Variables that hold providers' keys.
+    pub withheld: Vec<String>,
+}
+
+impl From<String> for Output {
+    fn from(text: String) -> Self {
+        Self { text, images: Vec::new(), is_error: false }
+    }
+}
+
+impl From<Error> for Output {
+    fn from(error: Error) -> Self {
+        Self::error(error.to_string())
+    }
+}
+
+impl Output {
+    pub fn error(text: impl Into<String>) -> Self {
+        Self { is_error: true, ..text.into().into() }
+    }
+}
+
+impl Toolbox {
+    /// The tools that the model is shown.
+    pub fn definitions(&self) -> Vec<ToolDefinition> {
+        BuiltIn::ALL.into_iter().filter(|tool| self.access.level(*tool) > Level::Off).map(definition).collect()
+    }
+
+    /// The diff that an edit would make. An error means that the call could not succeed, so nobody need be asked.
+    pub async fn preview(&self, call: &Call) -> Result<Option<String>> {
+        if !matches!(call, Call::WriteFile { .. } | Call::EditFile { .. } | Call::PatchFile { .. }) {
+            return Ok(None);
+        }
+        let (workspace, call) = (self.workspace.clone(), call.clone());
+        blocking(move || edit::preview(&workspace, &call)).await.map(Some)
+    }
+
+    /// Runs a call that [`Access::decide`] or a person has allowed.
+    pub async fn run(&self, call: Call, stop: &CancellationToken) -> Output {
+        let stopped = || Output::error("stopped before it finished");
+        let output = if call.is_read_only() {
+            stop.run_until_cancelled(self.dispatch(call, stop)).await.unwrap_or_else(|| Ok(stopped()))
+        } else {
+            self.dispatch(call, stop).await
+        };
+        output.unwrap_or_else(Output::from)
+    }
+
+    async fn dispatch(&self, call: Call, stop: &CancellationToken) -> Result<Output> {
+        let (services, access, workspace) = (&self.services, &self.access, self.workspace.clone());
+        match call {
+            Call::ReadFile { path, offset, limit } => {
+                blocking(move || read::read_file(&workspace, &path, offset, limit)).await
+            }
+            Call::ListDir { .. } => blocking(move || read::list_dir(&workspace, call.subject().text())).await,
+            Call::Search { pattern, path, glob } => {
+                let stop = stop.clone();
+                blocking(move || {
+                    search::search(&workspace, &pattern, &path.unwrap_or_default(), glob.as_deref(), &stop)
+                })
+                .await
+            }
+            Call::WriteFile { .. } | Call::EditFile { .. } | Call::PatchFile { .. } => {
+                blocking(move || edit::apply(&workspace, &call)).await
+            }
+            Call::Shell { command, timeout_secs } => {
+                shell::run(&services.deployment, &self.allowance(), workspace.dir(), &command, timeout_secs, stop).await
+            }
+            Call::FetchWebpage { url, format } => web::fetch_webpage(&services.egress, access, &url, format).await,
+            Call::WebSearch { query } => web_search::search(services, access, &query).await,
+            Call::Memory { notebook, action, text } => {
+                let path = notebook.document(&self.agent_name, workspace.dir());
+                memory::run(&services.store.documents, &path, action, &text.unwrap_or_default()).await
+            }
+            Call::Delegate { .. } => Err(Code::Internal.error("only the turn loop can delegate")),
+        }
+    }
+
+    fn allowance(&self) -> Allowance {
+        let settings = &self.access.settings;
+        let search_key = settings.web_search.api_key.iter().flat_map(|key| crate::secrets::names_in(key));
+        Allowance {
+            workspace: settings.boundary().unwrap_or(self.workspace.dir()).into(),
+            network: self.access.chain().all(|access| access.settings.shell_has_network()),
+            tcp_ports: settings.sandbox_ports().into(),
+            withheld: self.withheld.iter().cloned().chain(search_key.map(String::from)).collect(),
+        }
+    }
+}
