@@ -43,9 +43,13 @@ impl Services {
         Models::layer(self.read(models::FILE).await?, &self.deployment, &self.pins)
     }
 
-    /// A YAML document; a missing one reads as empty.
     pub async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
-        yaml::parse(path, &self.store.documents.get(path).await?.map(|document| document.bytes).unwrap_or_default())
+        yaml::parse(path, &self.bytes(path).await?)
+    }
+
+    /// A document's content; a missing one is empty.
+    pub async fn bytes(&self, path: &str) -> Result<bytes::Bytes> {
+        Ok(self.store.documents.get(path).await?.map(|document| document.bytes).unwrap_or_default())
     }
 
     /// Records how an action ended, and passes its outcome on.

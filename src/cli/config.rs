@@ -81,7 +81,7 @@ fn parse(key: &str, typed: &str) -> Option<Value> {
         "" | "null" => None,
         _ if is_list && !typed.starts_with('[') => Some(typed.split(',').map(str::trim).collect()),
         _ if is_text => Some(typed.into()),
-        _ => Some(yaml::parse(key, typed.as_bytes()).unwrap_or_else(|_| typed.into())),
+        _ => Some(yaml::parse_untyped(key, typed.as_bytes()).unwrap_or_else(|_| typed.into())),
     }
 }
 

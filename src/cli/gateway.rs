@@ -36,9 +36,8 @@ enum Command {
 
 pub async fn run(deployment: Deployment, args: Args, home: Option<&Path>) -> Result<()> {
     let (services, site) = Services::connect(deployment).await?;
-    let (.., settings, models) = tokio::try_join!(site.verify(), services.store.check(), services.settings(), async {
-        Ok(services.models().await)
-    })?;
+    let (checked, settings, models) = tokio::join!(site.check(&services.store), services.settings(), services.models());
+    let settings = checked.and(settings)?;
     drop(site);
     let deployment = services.deployment.clone();
     let usual_port = deployment.port.unwrap_or(settings.port);

@@ -153,7 +153,7 @@ async fn dispatch(Cli { home, repl, command }: Cli) -> Result<()> {
 /// The scope's services, once its store has answered.
 async fn open(deployment: Result<Deployment>) -> Result<(Arc<Services>, Site)> {
     let (services, site) = Services::connect(deployment?).await?;
-    tokio::try_join!(site.verify(), services.store.check())?;
+    site.check(&services.store).await?;
     Ok((services, site))
 }
 

@@ -49,6 +49,7 @@ pub struct Deployment {
     pub no_color: bool,
     pub editor: String,
     pub bedrock_endpoint: Option<Url>,
+    pub dynamodb_endpoint: Option<Url>,
     /// For `${NAME}` and for children.
     pub environment: Environment,
     secret_files: Vec<PathBuf>,
@@ -150,6 +151,7 @@ impl Deployment {
             bedrock_endpoint: vars
                 .parse("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", Url::parse)
                 .or_else(|| vars.parse("AWS_ENDPOINT_URL", Url::parse)),
+            dynamodb_endpoint: vars.parse("AWS_ENDPOINT_URL_DYNAMODB", Url::parse),
             secret_files: std::mem::take(&mut vars.secret_files),
             environment: Environment::default(),
             home,

@@ -216,6 +216,7 @@ impl Resolve for Guard {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::deployment::{Deployment, Role};
 
     #[test]
     fn a_name_connects_only_to_its_admitted_addresses() {
@@ -234,6 +235,23 @@ mod tests {
         for url in ["http://169.254.169.254/", "http://2852039166/", "http://[::ffff:a9fe:a9fe]/"] {
             let refusal = egress.route(&url.parse().unwrap(), Reach::Private).await.err().unwrap();
             assert_eq!(refusal.code, Code::Forbidden, "{url}");
+        }
+    }
+
+    #[tokio::test]
+    async fn loopback_and_excepted_hosts_bypass_the_proxy() {
+        let environment = [("HOME", "/h"), ("all_proxy", "proxy.test:3128"), ("NO_PROXY", "other.test, .corp.test")];
+        let deployment = Deployment::read(environment.into_iter().collect(), None, Role::Command).unwrap();
+        let egress = Egress::new(deployment.proxies);
+        let cases = [
+            ("https://a.test", true),
+            ("http://a.test", true),
+            ("https://a.corp.test", false),
+            ("http://localhost:1", false),
+        ];
+        for (url, proxied) in cases {
+            let route = egress.route(&url.parse().unwrap(), Reach::Operator).await.unwrap();
+            assert_eq!(route == Route::Proxied, proxied, "{url}");
         }
     }
 }

@@ -28,7 +28,7 @@ pub struct ConfigView {
 
 pub async fn show(services: &Services) -> Result<ConfigView> {
     let effective = yaml::without_nulls(keys::tree(&*services.settings().await?));
-    let [config, effective] = [yaml::without_nulls(services.read(FILE).await?), effective].map(|mut tree| {
+    let [config, effective] = [yaml::parse_mapping(FILE, &services.bytes(FILE).await?)?, effective].map(|mut tree| {
         if let Some(key) = keys::get(&tree, SEARCH_KEY) {
             let shown = secrets::shown(&key.as_str().map_or_else(|| key.to_string(), String::from));
             keys::set(&mut tree, SEARCH_KEY, Some(shown.into()));
@@ -73,7 +73,10 @@ async fn save(services: &Services, actor: Actor, edit: impl Fn(&mut Tree) + Sync
         Settings::new(config, services.pins.clone()).map(|_| literal)
     };
     // A trial first: the secret must be stored before the file refers to it, and only if the change is sound.
-    if let Some((name, value)) = change(&mut yaml::without_nulls(services.read(FILE).await?))? {
+    let saved = services.bytes(FILE).await?;
+    let trial = change(&mut yaml::parse_mapping(FILE, &saved)?);
+    // A mistake that is already in the file is reported with its line.
+    if let Some((name, value)) = trial.map_err(|error| yaml::parse::<Config>(FILE, &saved).err().unwrap_or(error))? {
         secrets::set(services, actor, &name, &value).await?;
     }
     edit_yaml(services, FILE, |tree| change(tree).map(drop)).await

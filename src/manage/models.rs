@@ -142,6 +142,8 @@ pub async fn remove(services: &Services, actor: Actor, name: &str) -> Result<()>
 
 /// `change` is given the file, and the models as they stand before it.
 async fn edit(services: &Services, change: impl Fn(&mut Tree, &Models) -> Result<()> + Sync) -> Result<()> {
+    // A mistake that is already in the file is reported with its line.
+    services.read::<ModelsFile>(FILE).await?;
     edit_yaml(services, FILE, |tree| {
         let models = Models::layer(yaml::from_tree(FILE, tree)?, &services.deployment, &services.pins)?;
         change(tree, &models)

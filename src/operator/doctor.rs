@@ -83,7 +83,7 @@ async fn stores(report: &mut Report, services: &Services, site: &Site) -> bool {
     let place = || format!("{}; {lasting}", site.describe());
     let fix = "check MUAZ_STORE, and that the store is up and lets this process in";
     let (documents, sessions, audit) = tokio::join!(
-        async { tokio::try_join!(site.verify(), store.check(), writable(deployment)).map(drop) },
+        async { site.check(store).await.and(writable(deployment)) },
         async { store.sessions.list(None, 1).await.map(drop) },
         async { store.journal.page::<serde_json::Value>(Stream::Audit, None, 1).await.map(drop) },
     );
@@ -94,7 +94,7 @@ async fn stores(report: &mut Report, services: &Services, site: &Site) -> bool {
     answers
 }
 
-async fn writable(deployment: &Deployment) -> Result<()> {
+fn writable(deployment: &Deployment) -> Result<()> {
     let dir = deployment.state_dir().filter(|_| !deployment.store.is_database()).unwrap_or_default();
     let Some(existing) = dir.ancestors().find(|dir| dir.exists()) else { return Ok(()) };
     rustix::fs::access(existing, rustix::fs::Access::WRITE_OK).map_err(|error| {

@@ -238,7 +238,7 @@ fn read(deployment: &Deployment) -> Result<(Values, Vec<Pin>)> {
         let name = path.display().to_string();
         let bytes = std::fs::read(path).at("read", path).map_err(|error| invalid(error.within("MUAZ_CONFIG_FILE")))?;
         yaml::parse::<Values>(&name, &bytes).map_err(|error| invalid(error.within("MUAZ_CONFIG_FILE")))?;
-        for (key, value) in keys::leaves(&yaml::parse(&name, &bytes)?) {
+        for (key, value) in keys::leaves(&yaml::parse_untyped(&name, &bytes)?) {
             if value.is_null() {
                 let cause = format!("MUAZ_CONFIG_FILE: {name}: `{key}` has no value");
                 return Err(Code::InvalidEnvironment
@@ -253,7 +253,7 @@ fn read(deployment: &Deployment) -> Result<(Values, Vec<Pin>)> {
         listed.push(Pin { key: variable.key.into(), value: variable.value.clone(), source: variable.name.into() });
     }
     let merged = listed.iter().fold(Figment::new(), |all, pin| all.merge(Serialized::default(&pin.key, &pin.value)));
-    let values = merged.extract().map_err(|error| {
+    let values = merged.extract_lossy().map_err(|error| {
         let key = error.path.join(".");
         let source = listed.iter().find(|pin| key.starts_with(&pin.key)).map_or("the pins", |pin| &pin.source);
         Code::InvalidEnvironment.error(format_args!("{source}: {}", text::one_line(&error.kind.to_string(), 300)))

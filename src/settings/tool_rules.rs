@@ -22,7 +22,7 @@ pub enum Level {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(remote = "Self", rename_all = "snake_case")]
 pub enum BuiltIn {
     ReadFile,
     ListDir,
@@ -89,6 +89,19 @@ impl BuiltIn {
     }
 }
 
+impl Serialize for BuiltIn {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for BuiltIn {
+    /// As a string, so that a mistake under this key is reported with the key.
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::named(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    }
+}
+
 impl From<Level> for Rule {
     fn from(level: Level) -> Self {
         Self { level, allow_when: Vec::new() }
@@ -126,6 +139,11 @@ impl<'de> Deserialize<'de> for Rule {
 
             fn visit_str<E: serde::de::Error>(self, level: &str) -> Result<Rule, E> {
                 Level::deserialize(StrDeserializer::new(level)).map(Rule::from)
+            }
+
+            /// YAML 1.1 reads `off` and `no` as false.
+            fn visit_bool<E: serde::de::Error>(self, on: bool) -> Result<Rule, E> {
+                if on { Err(E::custom("say `ask` or `auto`")) } else { Ok(Level::Off.into()) }
             }
 
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Rule, A::Error> {

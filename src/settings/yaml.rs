@@ -1,5 +1,7 @@
 //! Reading the YAML that people write, and changing it without disturbing the rest.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use serde::de::DeserializeOwned;
@@ -14,24 +16,46 @@ const MAX_DEPTH: usize = 128;
 
 /// Parses a file. A mistake is reported with the file, the line and the key.
 pub fn parse<T: DeserializeOwned>(file: &str, bytes: &[u8]) -> Result<T> {
-    parse_text(file, bytes, true)
+    let content = decode(file, bytes)?;
+    // A key with no value, as when a whole section is commented out, counts as left out.
+    read(file, &content, Reading::File).or_else(|error| match without_empty_keys(file, &content) {
+        Some(content) => read(file, &content, Reading::File),
+        None => Err(error),
+    })
 }
 
 /// Reads what is about to be saved, with the same rules and messages, less the line.
 pub fn from_tree<T: DeserializeOwned>(file: &str, tree: &Map<String, Value>) -> Result<T> {
-    parse_text(file, render(tree)?.as_bytes(), false)
+    read(file, &decode(file, render(tree)?.as_bytes())?, Reading::Unsaved)
 }
 
-fn parse_text<T: DeserializeOwned>(file: &str, bytes: &[u8], with_line: bool) -> Result<T> {
+/// Parses into JSON, whatever the keys.
+pub fn parse_untyped<T: DeserializeOwned>(file: &str, bytes: &[u8]) -> Result<T> {
+    read(file, &decode(file, bytes)?, Reading::Untyped)
+}
+
+#[derive(PartialEq)]
+enum Reading {
+    File,
+    Unsaved,
+    /// With no type to go by, `off` and `no` must stay words.
+    Untyped,
+}
+
+fn decode<'a>(file: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(Code::TooLarge.error(format_args!("{file} is over the limit of 1 MiB for a settings file")));
     }
-    let content = text::decode(bytes);
+    Ok(text::decode(bytes))
+}
+
+fn read<T: DeserializeOwned>(file: &str, content: &str, reading: Reading) -> Result<T> {
     let blank = |line: &str| matches!(line.trim(), "" | "---" | "...") || line.trim_start().starts_with('#');
-    let content = if content.lines().all(blank) { "{}" } else { &content };
+    let content = if content.lines().all(blank) { "{}" } else { content };
     // No snippet: the line beside a mistake may hold a key.
     let options = serde_saphyr::options! {
-        strict_booleans: true,
+        strict_booleans: reading == Reading::Untyped,
+        coerce_quoted_scalars: true,
         with_snippet: false,
         budget: serde_saphyr::budget! { max_depth: MAX_DEPTH },
     };
@@ -40,9 +64,34 @@ fn parse_text<T: DeserializeOwned>(file: &str, bytes: &[u8], with_line: bool) ->
         T::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
     });
     parsed.map_err(|error| {
-        let line = error.location().filter(|_| with_line).map(|location| format!(":{}", location.line()));
+        let line = error.location().filter(|_| reading != Reading::Unsaved).map(|at| format!(":{}", at.line()));
         describe(&format!("{file}{}", line.unwrap_or_default()), &track.path().to_string(), &error)
     })
+}
+
+/// The content with the lines of valueless keys blanked, so that the others keep their numbers.
+fn without_empty_keys(file: &str, content: &str) -> Option<String> {
+    /// Collects where such keys begin, and tells whether the mapping has no others.
+    fn find(mapping: &Mapping, values: &Map<String, Value>, starts: &mut BTreeSet<usize>) -> bool {
+        let mut all_empty = !mapping.is_flow_style();
+        for (key, node) in mapping.iter().filter(|_| !mapping.is_flow_style()) {
+            let empty = match (key.as_scalar().and_then(|name| values.get(&name.as_string())), node.as_mapping()) {
+                (Some(Value::Object(values)), Some(inner)) => find(inner, values, starts),
+                (value, _) => value == Some(&Value::Null),
+            };
+            starts.extend(empty.then(|| key.byte_range().start as usize));
+            all_empty &= empty;
+        }
+        all_empty
+    }
+    let (values, mut starts) = (read(file, content, Reading::Untyped).ok()?, BTreeSet::new());
+    find(&YamlFile::from_str(content).ok()?.document()?.as_mapping()?, &values, &mut starts);
+    let mut end = 0;
+    let lines = content.split_inclusive('\n').map(|line| {
+        end += line.len();
+        if starts.range(end - line.len()..end).next().is_some() { "\n" } else { line }
+    });
+    Some(lines.collect())
 }
 
 fn describe(place: &str, key: &str, error: &serde_saphyr::Error) -> Error {
@@ -71,7 +120,7 @@ fn describe(place: &str, key: &str, error: &serde_saphyr::Error) -> Error {
 
 /// A file's content as JSON, less the keys that have no value.
 pub fn parse_mapping(file: &str, bytes: &[u8]) -> Result<Map<String, Value>> {
-    parse(file, bytes).map(without_nulls)
+    parse_untyped(file, bytes).map(without_nulls)
 }
 
 pub fn without_nulls(map: Map<String, Value>) -> Map<String, Value> {

@@ -61,9 +61,9 @@ impl Site {
             #[cfg(not(feature = "mongodb"))]
             StoreLocation::MongoDb(_) => return Err(not_built("mongodb")),
             #[cfg(feature = "dynamodb")]
-            StoreLocation::DynamoDb { table } => {
-                Self(Kind::Table(Arc::new(table::dynamodb::Dynamo::connect(table, egress).await?)))
-            }
+            StoreLocation::DynamoDb { table } => Self(Kind::Table(Arc::new(
+                table::dynamodb::Dynamo::connect(table, deployment.dynamodb_endpoint.as_ref(), egress).await?,
+            ))),
             #[cfg(not(feature = "dynamodb"))]
             StoreLocation::DynamoDb { .. } => return Err(not_built("dynamodb")),
         })
@@ -83,6 +83,12 @@ impl Site {
             Kind::Files(_) => Ok(()),
             Kind::Table(database) => database.verify().await,
         }
+    }
+
+    /// Checks the database and one scope's store side by side. A misshapen table explains whatever else fails.
+    pub async fn check(&self, store: &Store) -> Result<()> {
+        let (shape, scope) = tokio::join!(self.verify(), store.check());
+        shape.and(scope)
     }
 
     pub fn open(&self, scope: &Scope) -> Result<Store> {

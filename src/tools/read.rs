@@ -20,9 +20,6 @@ pub fn read_file(workspace: &Workspace, path: &str, offset: Option<usize>, limit
         return Ok(Output { images: vec![Image::from_bytes(&bytes)?], ..format!("The image {path}").into() });
     }
     let mut reader = BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file));
-    if reader.fill_buf().at("read", path)?.contains(&0) {
-        return Err(Error::invalid(format_args!("{path} is a binary file")));
-    }
 
     let first = offset.unwrap_or(1).max(1);
     for line in 1..first {
@@ -38,6 +35,9 @@ pub fn read_file(workspace: &Workspace, path: &str, offset: Option<usize>, limit
         && capped.read_until(b'\n', &mut bytes).at("read", path)? > 0
     {
         next += 1;
+    }
+    if bytes[..bytes.len().min(8192)].contains(&0) {
+        return Err(Error::invalid(format_args!("{path} is a binary file")));
     }
     let mut text = String::from_utf8_lossy(&bytes).into_owned();
     if !reader.fill_buf().at("read", path)?.is_empty() {

@@ -27,7 +27,7 @@ macro_rules! operations {
         struct Document;
 
         pub fn router() -> Router<App> {
-            let router = Router::new();
+            let router = Router::new().route("/api/sessions/{id}/files/", axum::routing::get(files::list_files));
             pastey::paste! { $($(let router = route::<$module::[<__path_ $handler>], _, _>(router, $module::$handler);)+)+ }
             router
         }

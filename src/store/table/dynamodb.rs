@@ -44,7 +44,7 @@ struct Scoped {
 }
 
 impl Dynamo {
-    pub async fn connect(name: &str, egress: &Egress) -> Result<Self> {
+    pub async fn connect(name: &str, endpoint: Option<&url::Url>, egress: &Egress) -> Result<Self> {
         let retries = RetryConfig::standard().with_max_attempts(ATTEMPTS).with_initial_backoff(FIRST_BACKOFF);
         let timeouts = TimeoutConfig::builder().operation_timeout(TIMEOUT).build();
         let config = aws::loader(egress).retry_config(retries).timeout_config(timeouts).load().await;
@@ -53,7 +53,9 @@ impl Dynamo {
                 .error("MUAZ_STORE names DynamoDB, but there is no region")
                 .hint("set AWS_REGION"));
         }
-        Ok(Self { client: Client::new(&config), name: name.into() })
+        let own = aws_sdk_dynamodb::config::Builder::from(&config);
+        let own = endpoint.into_iter().fold(own, |own, url| own.endpoint_url(url.as_str()));
+        Ok(Self { client: Client::from_conf(own.build()), name: name.into() })
     }
 
     fn failure<E: std::error::Error + ProvideErrorMetadata + 'static>(&self, error: SdkError<E>) -> Error {

@@ -1,0 +1,101 @@
+"""What the benchmarks share: a scripted model, and a gateway in a throwaway home."""
+
+import http.client
+import json
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+TOKEN = "the-token-of-the-benchmarks"
+
+
+class Model(BaseHTTPRequestHandler):
+    """Makes the call that the user's message spells as JSON, then says that it is done."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self) -> None:
+        body = self.rfile.read(int(self.headers["content-length"]))
+        last, _ = json.JSONDecoder().raw_decode(body[body.rindex(b'{"role"') :].decode())
+        delta = {"tool_calls": [{"function": json.loads(last["content"])}]} if last["role"] == "user" else None
+        chunk = {"choices": [{"delta": delta or {"content": "done"}}], "usage": {"prompt_tokens": 100}}
+        reply = f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n".encode()
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(reply), reply))
+
+
+class Gateway:
+    def __init__(self, port: int, pid: int, start_ms: float) -> None:
+        self.connection = http.client.HTTPConnection("127.0.0.1", port)
+        self.port, self.pid, self.start_ms = port, pid, start_ms
+
+    def request(self, method: str, path: str, body: object = None) -> bytes:
+        content = None if body is None else json.dumps(body)
+        self.connection.request(method, path, content, {"Authorization": f"Bearer {TOKEN}"})
+        response = self.connection.getresponse()
+        answer = response.read()
+        assert response.status < 300, answer
+        return answer
+
+    def session(self) -> str:
+        return f"/api/sessions/{json.loads(self.request('POST', '/api/sessions'))['id']}"
+
+    def turn(self, session: str, tool: str = "read_file", **arguments: Any) -> None:
+        call = {"name": tool, "arguments": arguments or {"path": "small.txt"}}
+        events = self.request("POST", f"{session}/messages", {"text": json.dumps(call)})
+        assert b'"is_error":false' in events and events.rstrip().endswith(b'"completed"}'), events[-500:]
+
+
+class Install:
+    def __init__(self, binary: Path, root: Path, variables: Mapping[str, str]) -> None:
+        self.binary, self.root, self.work = binary.resolve(), root, root / "work"
+        self.variables = {"PATH": "/usr/bin:/bin", "HOME": str(root), "MUAZ_GATEWAY_TOKEN": TOKEN, **variables}
+        self.work.mkdir()
+        (self.work / "small.txt").write_text("a small file\n")
+
+    def run(self, *arguments: str) -> None:
+        command = [self.binary, *arguments]
+        subprocess.run(command, env=self.variables, cwd=self.work, input=b"", capture_output=True, check=True)
+
+    @contextmanager
+    def gateway(self) -> Iterator[Gateway]:
+        began = time.perf_counter()
+        command = [str(self.binary), "gateway", "--port", "0"]
+        with subprocess.Popen(command, env=self.variables, cwd=self.work, stdout=subprocess.PIPE) as process:
+            try:
+                assert process.stdout
+                gateway = Gateway(int(process.stdout.readline().rsplit(b":")[-1]), process.pid, 0)
+                gateway.request("GET", "/readyz")
+                gateway.start_ms = (time.perf_counter() - began) * 1000
+                yield gateway
+            finally:
+                process.terminate()
+
+
+@contextmanager
+def install(binary: Path, variables: Mapping[str, str] = {}) -> Iterator[Install]:
+    with tempfile.TemporaryDirectory() as root, ThreadingHTTPServer(("127.0.0.1", 0), Model) as model:
+        threading.Thread(target=model.serve_forever, daemon=True).start()
+        made = Install(binary, Path(root), variables)
+        url = f"http://127.0.0.1:{model.server_port}"
+        made.run("models", "set", "m", "--type", "openai-compatible", "--model", "m", "--base-url", url)
+        yield made
+        model.shutdown()
+
+
+def timed(action: Callable[[], object], times: int = 21) -> float:
+    """The median, in milliseconds."""
+
+    def once() -> float:
+        began = time.perf_counter()
+        action()
+        return (time.perf_counter() - began) * 1000
+
+    return median(once() for _ in range(times))

@@ -1,0 +1,53 @@
+//! The OpenAI-compatible API.
+
+use crate::support::*;
+
+#[tokio::test]
+async fn the_clients_history_is_used_tools_run_here_and_nothing_is_kept() {
+    let home = Home::new().await;
+    let step = calls([("list_dir", json!({})), ("shell", json!({"command": "touch f"}))]);
+    home.model.script([delta(json!({"content": "Looking."})).then(step), says("Empty.")]);
+    let gateway = home.gateway().await;
+    let messages = json!([
+        {"role": "system", "content": "Be terse."},
+        {"role": "user", "content": "earlier"},
+        {"role": "assistant", "content": "reply"},
+        {"role": "user", "content": [{"type": "text", "text": "now"}]},
+    ]);
+    let answer = gateway
+        .ok("POST /v1/chat/completions", json!({"model": "starter", "messages": messages, "temperature": 0}))
+        .await;
+    assert_eq!(
+        (&answer["choices"][0]["message"]["content"], &answer["usage"]["total_tokens"]),
+        (&json!("Looking.\n\nEmpty."), &json!(220))
+    );
+
+    let sent = home.model.messages();
+    assert_eq!([0, 1, 2].map(|at| &sent[at]["content"]), ["earlier", "reply", "now"]);
+    assert_has(&home.model.last().body["messages"][0], "Be terse.");
+    assert_has(&sent[5], "denied");
+    assert!(!home.path("work/f").exists());
+    assert_eq!(gateway.get("/api/sessions").await["items"], json!([]));
+    assert_eq!(gateway.get("/api/audit").await["items"][0]["outcome"], "denied");
+}
+
+#[tokio::test]
+#[ignore = "needs the official Python client"]
+async fn python_client() {
+    let home = Home::new().await;
+    let refusal = Reply::json(400, json!({"error": {"message": "Refused upstream"}}));
+    home.model.script([
+        says("whole"),
+        delta(json!({"content": "in "})).pause(30).then(says("pieces")),
+        refusal.clone(),
+        refusal,
+    ]);
+    let gateway = home.gateway().await;
+    let mut python = tokio::process::Command::new(provided("TEST_PYTHON"));
+    python
+        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients/openai_client.py"))
+        .args([&format!("{}/v1", gateway.url), TOKEN]);
+    let output = python.env("NO_PROXY", "*").output().await.unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!(home.model.requests().len(), 4, "the client must not repeat a failed turn");
+}

@@ -1,0 +1,99 @@
+//! What a hosted agent's shell can and cannot do. Every target is the test's own file, process or server.
+
+use crate::support::*;
+
+const NOBODY: u32 = 65534;
+
+async fn tenant(uid: Option<u32>) -> (Home, Gateway) {
+    let mut home = Home::hosted("a")
+        .await
+        .without("MUAZ_WORKSPACE_ROOT")
+        .with("OPERATORS", "operator-value")
+        .without("MUAZ_GATEWAY_TOKEN");
+    home.write("mounted/key", KEY_A);
+    home.write("state.scopes/a/gateway-token", TOKEN);
+    home.write("state.scopes/a/config.yaml", "tools: {built_in: {shell: auto}}");
+    home.write("state.scopes/b/memory/global.md", "neighbour-value");
+    home.write("state.workspaces/b/f", "neighbour-value");
+    if let Some(uid) = uid {
+        // The build directory may be closed to other users.
+        std::fs::copy(&home.program, home.path("muaz")).unwrap();
+        (home.program, home.uid) = (home.path("muaz"), Some(uid));
+        home.walk("").iter().for_each(|path| std::os::unix::fs::chown(path, Some(uid), Some(uid)).unwrap());
+        // Another test's child may hold the new file open for an instant, between its fork and its exec.
+        eventually("the copy runs", async || home.command(&["--version"]).output().await.is_ok()).await;
+    }
+    let home =
+        home.with("MUAZ_MASTER_KEY_FILE", &home.text_path("mounted/key")).with("MUAZ_MASTER_KEY_PREVIOUS", KEY_B);
+    let home = home.with("MUAZ_STORE", &format!("fs:{}", home.text_path("state")));
+    let gateway = home.gateway().await;
+    (home, gateway)
+}
+
+fn connect(home: &Home) -> String {
+    format!("echo > /dev/tcp/{}", home.model.url.trim_start_matches("http://").replace(':', "/"))
+}
+
+#[tokio::test]
+async fn a_hosted_shell_works_in_its_workspace_and_reaches_nothing_else() {
+    let users = [Some(None), rustix::process::geteuid().is_root().then_some(Some(NOBODY))];
+    for uid in users.into_iter().flatten() {
+        let (home, gateway) = tenant(uid).await;
+        let work =
+            "git init -q . && echo x > f && mv f g && cp g $TMPDIR/t && cp g ~/c && cat ~/c && (sleep 9 & kill $!)";
+        assert_eq!(gateway.shell(work).await.unwrap(), "x\n[exit status 0]");
+
+        let (root, pid) = (home.root.display(), gateway.pid());
+        let attempts = [
+            format!("cat {root}/mounted/key"),
+            format!("cat {root}/state.scopes/a/gateway-token"),
+            format!("cat {root}/state.scopes/b/memory/global.md"),
+            format!("cat {root}/defaults/models.yaml"),
+            "cat ../b/f".into(),
+            "ls ..".into(),
+            "ln ../b/f linked".into(),
+            format!("echo x > {root}/state.scopes/a/config.yaml"),
+            format!("touch {root}/new"),
+            format!("cat /proc/{pid}/environ"),
+            format!("head -c 1 /proc/{pid}/mem"),
+            format!("ls /proc/{pid}/cwd/"),
+            format!("kill -0 {pid}"),
+            "kill -0 $PPID".into(),
+            connect(&home),
+        ];
+        for attempt in attempts {
+            let refusal = gateway.shell(&attempt).await.expect_err(&attempt);
+            assert!(
+                ["denied", "not permitted", "cross-device"].iter().any(|word| refusal.contains(word)),
+                "{attempt}: {refusal}"
+            );
+        }
+        let environment = gateway.shell("env").await.unwrap();
+        ["MUAZ_", "operator-value", "AWS_", KEY_B].iter().for_each(|absent| assert_lacks(&environment, absent));
+    }
+}
+
+#[tokio::test]
+async fn ports_are_the_operators_to_open_and_pinned_egress_shuts_them_all() {
+    let (home, _) = tenant(None).await;
+    home.write("pins.yaml", format!("sandbox: {{tcp_ports: [{}]}}", home.model.url.rsplit(':').next().unwrap()));
+    let opened = home.with("MUAZ_CONFIG_FILE", &home.text_path("pins.yaml"));
+    opened.gateway().await.shell(&connect(&home)).await.unwrap();
+    opened.with("MUAZ_ALLOWED_URLS", "https://example.com/*").gateway().await.shell(&connect(&home)).await.unwrap_err();
+
+    let external = home.with("MUAZ_SANDBOX", "external").gateway().await;
+    external.shell(&connect(&home)).await.unwrap();
+    external.shell("cat ../b/f").await.unwrap_err();
+}
+
+#[tokio::test]
+async fn state_inside_a_pinned_root_stays_hidden() {
+    let (home, _) = tenant(None).await;
+    home.write("work/f", "mine");
+    let gateway = home.with("MUAZ_WORKSPACE_ROOT", &home.text_path("")).gateway().await;
+    assert_eq!(gateway.shell("cat work/f").await.unwrap(), "mine\n[exit status 0]");
+    for path in ["mounted/key", "state.scopes/b/memory/global.md", "state.workspaces/b/f"] {
+        assert_has(gateway.shell(&format!("cat {path}")).await.unwrap_err(), "denied");
+        assert_has(gateway.tool("read_file", json!({"path": path})).await.unwrap_err(), "muaz's own state");
+    }
+}
