@@ -15,6 +15,7 @@ use crate::usage::Tokens;
 
 /// The most of a tool's output that the model is given.
 const MAX_RESULT_CHARS: usize = 50_000;
+const MAX_REQUEST_CHARS: usize = 2000;
 pub const BYTES_PER_TOKEN: usize = 4;
 const IMAGE_TOKENS: usize = 1600;
 
@@ -35,12 +36,14 @@ pub struct State {
     /// Events have come since the last `done`.
     pub mid_turn: bool,
     pub last_status: Option<Status>,
-    /// Model calls since the user's last message.
+    /// Replies since the user's last message.
     pub steps: u32,
     pub tokens: Tokens,
     /// The provider's last count of the context, and how many messages that covered.
     measured: Option<(usize, usize)>,
     in_reply: bool,
+    /// The user's last message, with its event, which is repeated word for word after a summary that covers it.
+    request: Option<(u64, String)>,
 }
 
 #[derive(Clone)]
@@ -66,7 +69,7 @@ impl State {
                     self.context = Some(context.clone());
                     self.history_changed();
                 }
-                self.steps = 0;
+                (self.steps, self.request) = (0, Some((seq, text::clip(text, MAX_REQUEST_CHARS).into())));
                 self.push(seq, Message::User { text: text.clone(), images: images.clone() });
             }
             Event::Assistant { parts } => self.begin_reply(seq, parts.clone()),
@@ -100,12 +103,14 @@ impl State {
             Event::ToolResult { id, output, images, is_error, .. } => self.answer(seq, id, output, images, *is_error),
             Event::Usage(tokens) => {
                 self.tokens.add(*tokens);
-                self.steps += 1;
                 self.measured = (tokens.input_tokens > 0).then(|| (tokens.total() as usize, self.messages.len()));
             }
             Event::Compacted { summary, kept_from } => {
                 let cut = self.origins.partition_point(|origin| origin < kept_from);
-                let text = format!("The conversation so far, summarised to save room:\n\n{summary}");
+                let request = self.request.as_ref().filter(|(origin, _)| origin < kept_from);
+                let request =
+                    request.map(|(_, text)| format!("\n\nThe user's last message was:\n\n{text}")).unwrap_or_default();
+                let text = format!("The conversation so far, summarised to save room:\n\n{summary}{request}");
                 self.messages.splice(..cut, [Message::User { text, images: Vec::new() }]);
                 self.origins.splice(..cut, [0]);
                 self.history_changed();
@@ -140,6 +145,7 @@ impl State {
         self.answer_lost_calls(seq);
         self.push(seq, Message::Assistant { parts });
         self.in_reply = true;
+        self.steps += 1;
     }
 
     /// Drops a reply with neither text nor calls, which providers refuse to be sent.

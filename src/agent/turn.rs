@@ -35,8 +35,8 @@ impl Turn {
             if self.stop.is_cancelled() {
                 return Ok(Status::Cancelled);
             }
-            let limit = self.setup.agent.max_steps();
-            if self.log.state.steps >= limit {
+            let (steps, limit) = (self.log.state.steps, self.setup.agent.max_steps());
+            if steps >= limit {
                 let cause = format!("the agent took its {limit} steps without finishing");
                 return Err(Code::MaxSteps.error(cause).hint("send a message to go on, or raise its `max_steps`"));
             }
@@ -44,7 +44,7 @@ impl Turn {
             self.log.flush(Durability::Written).await?;
             match self.reply().await? {
                 None => return Ok(Status::Cancelled),
-                Some(Stop::Paused) => {}
+                Some(Stop::Paused) if self.log.state.steps > steps => {}
                 Some(_) if !self.log.state.open.is_empty() => {}
                 Some(stop) => return Ok(self.complete(stop)),
             }

@@ -18,7 +18,7 @@ Examples:
 pub enum Command {
     /// List the profiles
     List(Format),
-    /// Add a profile, or change one and keep its other settings
+    /// Add or change a profile; its other settings stay unless its type or address changes
     Set(Set),
     /// Change a profile's model
     SetModel { name: String, model: String },

@@ -10,6 +10,7 @@ fn too_long() -> Reply {
 async fn near_the_window_older_history_is_summarised_and_the_log_stays_whole() {
     let home = Home::new().await;
     home.profile("type: openai-compatible, context_window: 4000");
+    home.agent("starter", "max_steps: 2");
     home.write("work/f", "line\n".repeat(1000));
     let usage = json!({"choices": [], "usage": {"prompt_tokens": 2500, "completion_tokens": 10}});
     let read =
@@ -29,7 +30,7 @@ async fn near_the_window_older_history_is_summarised_and_the_log_stays_whole() {
     assert_has(&home.model.requests()[2].raw, "the oldest words");
     let messages = home.model.messages();
     assert_eq!(messages.iter().map(|message| &message["role"]).collect::<Vec<_>>(), ["user", "assistant", "tool"]);
-    assert_has(&messages[0], "THE SUMMARY");
+    assert_has(&messages[0], "THE SUMMARY\\n\\nThe user's last message was:\\n\\nread it");
     assert_has(gateway.get(&session).await, "the oldest words");
 
     home.model.script([says("ok")]);

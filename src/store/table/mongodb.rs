@@ -61,6 +61,8 @@ impl Mongo {
         options.selection_criteria = Some(ReadPreference::Primary.into());
         options.write_concern = Some(WriteConcern::builder().w(Acknowledgment::Majority).w_timeout(TIMEOUT).build());
         options.server_selection_timeout.get_or_insert(TIMEOUT - Duration::from_secs(1));
+        // The default of two makes the reads that a start or a turn sends together queue for connections.
+        options.max_connecting.get_or_insert(8);
         options.app_name.get_or_insert_with(|| "muaz".into());
 
         let name = options.default_database.clone().unwrap_or_else(|| "muaz".into());
