@@ -5,7 +5,9 @@
 pub mod agent;
 pub mod audit;
 pub mod cli;
+pub mod connectors;
 pub mod deployment;
+pub mod downloads;
 pub mod egress;
 pub mod error;
 pub mod gateway;
@@ -22,6 +24,7 @@ pub mod store;
 pub mod text;
 pub mod tools;
 pub mod usage;
+pub mod workspace;
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

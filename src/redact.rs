@@ -27,6 +27,11 @@ impl Secret {
         Self(value.into())
     }
 
+    /// A value that is not itself scrubbed: a container of secrets, or text that only stands beside them.
+    pub fn unlisted(value: impl Into<String>) -> Self {
+        Self(value.into().into())
+    }
+
     /// A URL that may hold a password: only the password is scrubbed, so errors can still name the host.
     pub fn url(value: impl Into<String>) -> Self {
         let value = value.into();
@@ -70,6 +75,14 @@ pub fn scrub(mut text: String) -> String {
 pub fn url(url: &url::Url) -> String {
     let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
     format!("{}://{}{port}{}", url.scheme(), url.host_str().unwrap_or_default(), url.path())
+}
+
+/// The parameters of a URL's query that are named like keys.
+pub fn keys_in(url: &url::Url) -> impl Iterator<Item = (String, String)> {
+    let is_key = |name: &str| {
+        ["key", "token", "secret", "sig", "password"].iter().any(|word| name.to_lowercase().contains(word))
+    };
+    url.query_pairs().into_owned().filter(move |(name, _)| is_key(name))
 }
 
 #[cfg(test)]

@@ -36,11 +36,11 @@ pub fn clip(text: &str, chars: usize) -> Cow<'_, str> {
     format!("{start}\n[… {count} characters cut, lines {first_line} to {last_line} …]\n{}", &text[end..]).into()
 }
 
-/// The known word that `word` is most likely a slip for.
+/// The known word that `word` is most likely a slip for, if any is close.
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = head(word, 100).to_lowercase();
     let scored = known.into_iter().map(|other| (strsim::jaro_winkler(&word, &other.to_lowercase()), other));
-    scored.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, other)| other)
+    scored.filter(|(score, _)| *score > 0.7).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, other)| other)
 }
 
 /// How a unit enum variant is spelled in files and JSON.

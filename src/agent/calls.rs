@@ -13,7 +13,7 @@ use crate::providers::ToolCall;
 use crate::settings::Level;
 use crate::store::Durability;
 use crate::text;
-use crate::tools::{Call, Output};
+use crate::tools::{Call, Grant, Output};
 
 /// Settings as fresh as this are not read again for a call that changes nothing.
 const FRESH: Duration = Duration::from_secs(1);
@@ -35,22 +35,30 @@ impl Turn {
         while self.log.state.approval.is_none() && !self.stop.is_cancelled() {
             let Some(open) = self.log.state.open.first().cloned() else { break };
             let changes_things =
-                Call::parse(&open.call.name, &open.call.arguments).is_ok_and(|call| !call.is_read_only());
+                self.setup.toolbox.parse(&open.call.name, &open.call.arguments).is_ok_and(|call| !call.is_read_only());
             if changes_things || self.setup.loaded_at.elapsed() > FRESH {
                 self.setup.refresh(&self.info, &self.caller).await?;
             }
             match self.judge(&open) {
                 Verdict::Refuse(output, outcome) => self.log.answer(&open.call, output, Some(outcome)),
-                Verdict::Ask(call) => match self.setup.toolbox.preview(&call).await {
+                Verdict::Ask(call) => match self.preview(&call).await {
                     Ok(diff) => {
                         let ToolCall { id, name, arguments, .. } = open.call;
-                        let diff = diff.map(|diff| text::clip(&diff, MAX_DIFF_CHARS).into());
+
                         self.log.record(Event::ApprovalRequired(Approval { id, name, arguments, diff }));
                     }
                     Err(error) => self.log.answer(&open.call, error.into(), None),
                 },
                 Verdict::Run(call) if call.is_read_only() => self.run_reads().await?,
                 Verdict::Run(Call::Delegate { agent, task }) => self.delegate(&open, &agent, task).await?,
+                // An edit must match what is there, but a write would replace changes that nobody was shown.
+                Verdict::Run(call @ Call::WriteFile { .. })
+                    if open.shown.is_some() && self.preview(&call).await.ok().flatten() != open.shown =>
+                {
+                    let output =
+                        Output::error("not written: the file has changed since this was approved; read it again");
+                    self.log.answer(&open.call, output, Some("not_run"));
+                }
                 Verdict::Run(call) => {
                     self.log.record(Event::ToolStarted { id: open.call.id.clone(), child: None });
                     self.log.flush(Durability::Synced).await?;
@@ -62,10 +70,14 @@ impl Turn {
         Ok(())
     }
 
+    async fn preview(&self, call: &Call) -> Result<Option<String>> {
+        Ok(self.setup.toolbox.preview(call).await?.map(|diff| text::clip(&diff, MAX_DIFF_CHARS).into()))
+    }
+
     fn judge(&self, open: &OpenCall) -> Verdict {
         let parsed = match &open.call.fault {
             Some(fault) => Err(Output::error(fault)),
-            None => Call::parse(&open.call.name, &open.call.arguments).map_err(Output::from),
+            None => self.setup.toolbox.parse(&open.call.name, &open.call.arguments).map_err(Output::from),
         };
         let call = match parsed {
             Ok(call) => call,
@@ -85,6 +97,10 @@ impl Turn {
             (_, Some(Decision::Deny)) => {
                 Verdict::Refuse(Output::error("denied by the user, so it did not run"), "denied")
             }
+            _ if self.setup.has_moved(self.log.state.context.as_ref()) => Verdict::Refuse(
+                Output::error("not run: the working directory that it was meant for is gone"),
+                "not_run",
+            ),
             (Level::Auto, _) | (Level::Ask, Some(_)) => Verdict::Run(call),
             (Level::Ask, None) if self.caller.attended => Verdict::Ask(call),
             (Level::Ask, None) => Verdict::Refuse(
@@ -119,6 +135,16 @@ impl Log {
     pub(super) fn answer(&mut self, call: &ToolCall, Output { text, images, is_error }: Output, outcome: Option<&str>) {
         self.audit("tool.call", &call.name, outcome.unwrap_or(if is_error { "error" } else { "ok" }));
         self.record(Event::ToolResult { id: call.id.clone(), name: call.name.clone(), output: text, images, is_error });
+    }
+
+    pub(super) fn decide(&mut self, decision: Decision, grant: Option<Grant>) {
+        let Some(approval) = self.state.approval.clone() else { return };
+        // A delegated agent's approval is granted and audited in its own session.
+        let own = self.state.open.first().is_some_and(|open| open.child.is_none());
+        if own {
+            self.audit("approval", &approval.name, &text::spelling(decision));
+        }
+        self.record(Event::ApprovalDecided { id: approval.id, decision, grant: grant.filter(|_| own) });
     }
 
     /// Gives every open call a result without running it, so that any provider accepts the history.

@@ -27,6 +27,7 @@ pub struct Outcome {
     pub approval: Option<Approval>,
     pub error: Option<Error>,
     pub tokens: Tokens,
+    pub at_token_limit: bool,
 }
 
 impl Outcome {
@@ -43,6 +44,7 @@ impl Outcome {
         match &logged.event {
             Event::Assistant { parts } => self.reply = parts.iter().filter_map(Part::text).collect(),
             Event::ApprovalRequired(approval) => self.approval = Some(approval.clone()),
+            Event::Notice { message } => self.at_token_limit = message == super::turn::AT_TOKEN_LIMIT,
             Event::Usage(tokens) => self.tokens.add(*tokens),
             Event::Error { code, message } => self.error = Some(code.error(message)),
             Event::Done { status } => self.status = Some(*status),

@@ -23,6 +23,10 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         context: Option<Context>,
     },
+    /// The tools have changed since the user's message, as a connector's have been learnt.
+    Tools {
+        tools: Vec<ToolDefinition>,
+    },
     /// The prose of a reply. Its calls follow as events of their own.
     Assistant {
         parts: Vec<Part>,

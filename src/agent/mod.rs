@@ -32,6 +32,7 @@ use self::feed::Feed;
 pub use self::feed::{Update, Updates};
 pub use self::view::{EventView, SessionView};
 use crate::audit::Actor;
+use crate::connectors::Connectors;
 use crate::providers::{Image, Providers};
 use crate::services::Services;
 use crate::store::Sessions;
@@ -71,6 +72,7 @@ pub struct Caller {
 pub struct Engine {
     pub services: Arc<Services>,
     pub providers: Providers,
+    pub connectors: Arc<Connectors>,
     cache: Cache,
     running: Mutex<HashMap<Uuid, Running>>,
     tasks: TaskTracker,
@@ -103,7 +105,8 @@ impl Caller {
 impl Engine {
     pub fn new(services: Arc<Services>) -> Arc<Self> {
         let (cache, running, tasks, interrupt) = Default::default();
-        Arc::new(Self { providers: Providers::new(services.clone()), services, cache, running, tasks, interrupt })
+        let (providers, connectors) = (Providers::new(services.clone()), Connectors::new(services.clone()));
+        Arc::new(Self { providers, connectors, services, cache, running, tasks, interrupt })
     }
 
     pub fn is_closing(&self) -> bool {
@@ -118,8 +121,11 @@ impl Engine {
         if tokio::time::timeout(grace, self.tasks.wait()).await.is_err() {
             self.interrupt.cancel();
             self.running().values().for_each(|running| running.stop.cancel());
-            let _ = tokio::time::timeout(LAST_WRITES, self.tasks.wait()).await;
         }
+        let _ = tokio::time::timeout(LAST_WRITES, async {
+            tokio::join!(self.tasks.wait(), self.connectors.close(|_, _| true))
+        })
+        .await;
     }
 
     fn running(&self) -> MutexGuard<'_, HashMap<Uuid, Running>> {

@@ -14,12 +14,13 @@ use super::state::State;
 use super::view::SessionView;
 use super::{Caller, Engine, Op, Outcome};
 use crate::audit::Actor;
+use crate::connectors::Owner;
 use crate::deployment::Scope;
 use crate::error::{Code, Error, Result, blocking};
 use crate::plugins::agents::Agent;
 use crate::store::{SessionInfo, Sessions, Site};
 use crate::text;
-use crate::tools::Workspace;
+use crate::workspace::Workspace;
 
 /// How long a cancel waits to see its turn end, so that the next message finds the session free.
 const CANCEL_WAIT: Duration = Duration::from_secs(5);
@@ -93,7 +94,7 @@ impl Engine {
     pub async fn workspace(&self, id: Uuid) -> Result<Workspace> {
         let (loaded, settings) =
             tokio::try_join!(self.load(&self.services.store.sessions, id), self.services.settings())?;
-        let workspace = Workspace::open(&self.services.deployment, &settings, Some(&loaded.bookmark.info.working_dir));
+        let workspace = Workspace::reopen(&self.services.deployment, &settings, &loaded.bookmark.info.working_dir);
         self.cache.put(loaded);
         workspace
     }
@@ -116,6 +117,7 @@ impl Engine {
                 Err(error) if error.code == Code::NotFound && next != id => {}
                 outcome => outcome?,
             }
+            self.connectors.close(|owner, _| *owner == Owner::Session(next)).await;
         }
         self.services.audited(actor, "session.delete", &id.to_string(), Ok(())).await
     }

@@ -8,6 +8,7 @@ use futures_util::future::try_join_all;
 
 use super::Caller;
 use super::event::Context;
+use crate::connectors::Connectors;
 use crate::error::{Code, IoContext, Result, blocking};
 use crate::plugins::agents::Agent;
 use crate::services::Services;
@@ -16,7 +17,8 @@ use crate::settings::models::{Model, Models};
 use crate::store::SessionInfo;
 use crate::text;
 use crate::tools::memory::{self, Notebook};
-use crate::tools::{Access, Toolbox, Workspace};
+use crate::tools::{Access, Toolbox};
+use crate::workspace::Workspace;
 
 const INSTRUCTIONS: &str = "AGENTS.md";
 const MAX_INSTRUCTIONS_BYTES: u64 = 64 << 10;
@@ -31,15 +33,15 @@ pub struct Setup {
 
 impl Setup {
     pub async fn load(
-        services: &Arc<Services>,
+        connectors: &Arc<Connectors>,
         settings: &Settings,
         models: &Models,
         info: &SessionInfo,
         caller: &Caller,
     ) -> Result<Self> {
-        let agent = Agent::load(services, &info.agent).await?;
+        let agent = Agent::load(&connectors.services, &info.agent).await?;
         Ok(Self {
-            toolbox: toolbox(services, settings, &agent, info, caller, models.key_variables())?,
+            toolbox: toolbox(connectors, settings, &agent, info, caller, models.key_variables()).await?,
             models: models.for_agent(&[&agent.address, &agent.name])?,
             loaded_at: Instant::now(),
             agent,
@@ -48,24 +50,33 @@ impl Setup {
 
     /// Reads again whatever decides access.
     pub async fn refresh(&mut self, info: &SessionInfo, caller: &Caller) -> Result<()> {
-        let services = &self.toolbox.services;
+        let Toolbox { services, connectors, withheld, .. } = &self.toolbox;
         let (settings, agent) = tokio::try_join!(services.settings(), Agent::load(services, &info.agent))?;
-        self.toolbox = toolbox(services, &settings, &agent, info, caller, self.toolbox.withheld.clone())?;
+        self.toolbox = toolbox(connectors, &settings, &agent, info, caller, withheld.clone()).await?;
         self.loaded_at = Instant::now();
         Ok(())
     }
 
+    /// Whether the session's directory has had to change since `context` told the model of it.
+    pub fn has_moved(&self, context: Option<&Context>) -> bool {
+        self.toolbox.workspace.is_stand_in() && context.is_some_and(|context| !context.notes.starts_with(&self.place()))
+    }
+
+    fn place(&self) -> String {
+        format!("Working directory: {}\n", self.toolbox.workspace.dir().display())
+    }
+
     /// The context for a new message. A session keeps the notes that it began with.
     pub async fn context(&self, previous: Option<&Context>, notebooks: String, caller: &Caller) -> Result<Context> {
-        let notes = match previous {
-            Some(previous) => previous.notes.clone(),
+        let workspace = self.toolbox.workspace.clone();
+        let rest = match previous.and_then(|previous| previous.notes.split_once('\n')) {
+            Some((_, rest)) => rest.into(),
             None => {
-                let workspace = self.toolbox.workspace.clone();
-                let place = format!("Working directory: {}", workspace.dir().display());
                 let date = format!("This session began on {} (UTC).", jiff::Timestamp::now().strftime("%F"));
-                format!("{place}\n{date}{}{notebooks}", blocking(move || instructions(&workspace)).await?)
+                format!("{date}{}{notebooks}", blocking(move || instructions(&workspace)).await?)
             }
         };
+        let notes = format!("{}{rest}", self.place());
         let prompt = [self.agent.prompt.trim(), caller.instructions.trim()].join("\n\n").trim().into();
         Ok(Context { prompt, notes, tools: self.toolbox.definitions() })
     }
@@ -87,18 +98,22 @@ pub async fn notebooks(services: &Services, info: &SessionInfo) -> Result<String
     try_join_all(sections).await.map(|sections| sections.concat())
 }
 
-fn toolbox(
-    services: &Arc<Services>,
+async fn toolbox(
+    connectors: &Arc<Connectors>,
     settings: &Settings,
     agent: &Agent,
     info: &SessionInfo,
     caller: &Caller,
     withheld: Vec<String>,
 ) -> Result<Toolbox> {
+    let services = &connectors.services;
     Ok(Toolbox {
         services: services.clone(),
+        session: info.id,
+        connectors: connectors.clone(),
+        known: if agent.file.tools.mcp.is_empty() { None } else { Some(connectors.known().await) },
         access: Arc::new(Access::new(settings, agent, caller.ceiling.clone())),
-        workspace: Arc::new(Workspace::open(&services.deployment, settings, Some(&info.working_dir))?),
+        workspace: Arc::new(Workspace::reopen(&services.deployment, settings, &info.working_dir)?),
         agent_name: agent.name.clone(),
         withheld,
     })

@@ -16,10 +16,11 @@ use super::log::Log;
 use super::setup::{self, Setup};
 use super::turn::Turn;
 use super::{Caller, Engine, MAX_MESSAGE_BYTES, Op, Running};
+use crate::connectors::Owner;
 use crate::error::{Code, Error, Result};
 use crate::store::Durability;
 use crate::text;
-use crate::tools::{Call, Grant};
+use crate::tools::Grant;
 use crate::usage::Allowance;
 
 const MAX_IMAGES: usize = 20;
@@ -30,13 +31,16 @@ impl Engine {
         let (engine, (acknowledge, acknowledged)) = (self.clone(), oneshot::channel());
         // A task from the first step on, so that a client that hangs up cannot strand a lease.
         self.tasks.spawn(async move {
+            if matches!(op, Op::Abandon) {
+                return drop(acknowledge.send(engine.abandon(id, &caller).await));
+            }
             let compact_only = matches!(op, Op::Compact);
             match engine.begin(id, op, caller).await {
                 Err(error) => drop(acknowledge.send(Err(error))),
-                Ok((turn, ended)) => {
+                Ok(turn) => {
                     engine.running().insert(id, Running { feed: turn.log.feed.clone(), stop: turn.stop.clone() });
                     drop(acknowledge.send(Ok(turn.log.feed.updates())));
-                    engine.drive(turn, ended, compact_only).await;
+                    engine.drive(turn, compact_only).await;
                 }
             }
         });
@@ -45,8 +49,37 @@ impl Engine {
             .boxed()
     }
 
-    /// Gives the turn, and its status if the operation itself has ended it.
-    async fn begin(self: &Arc<Self>, id: Uuid, op: Op, caller: Caller) -> Result<(Box<Turn>, Option<Status>)> {
+    /// Needs nothing but the log, so it works when the agent, its model or its directory is gone.
+    async fn abandon(self: &Arc<Self>, id: Uuid, caller: &Caller) -> Result<Updates> {
+        let sessions = self.sessions(caller);
+        let loaded = self.load(sessions, id).await?;
+        let (lease, tail) = sessions.lease(loaded.bookmark, None).await?;
+        let mut log = Log::new(
+            Loaded::advance(Some(loaded.state), tail),
+            lease,
+            self.services.store.journal.clone(),
+            caller.actor,
+        );
+        if log.state.approval.is_none() || log.state.mid_turn {
+            return log.lease.release().await.and(Err(Code::AlreadyDecided.error("no approval is pending")));
+        }
+        self.give_up(&mut log, caller, "the turn was cancelled");
+        let feed = log.feed.clone();
+        feed.publish(log.close(Status::Cancelled).await.0);
+        feed.close();
+        Ok(feed.updates())
+    }
+
+    /// Denies what is pending, and closes the calls that waited behind it.
+    fn give_up(self: &Arc<Self>, log: &mut Log, caller: &Caller, why: &str) {
+        if let Some(child) = log.state.open.first().and_then(|open| open.child) {
+            drop(self.start(child, Op::Abandon, caller.clone()));
+        }
+        log.decide(Decision::Deny, None);
+        log.close_calls(why);
+    }
+
+    async fn begin(self: &Arc<Self>, id: Uuid, op: Op, caller: Caller) -> Result<Box<Turn>> {
         if self.is_closing() && caller.ceiling.is_none() {
             return Err(Code::ShuttingDown.error("this gateway is shutting down"));
         }
@@ -60,7 +93,7 @@ impl Engine {
             services.store.prepare()
         )?;
         let info = loaded.bookmark.info.clone();
-        if let Some(parent) = info.parent.filter(|_| caller.ceiling.is_none() && !matches!(op, Op::Abandon)) {
+        if let Some(parent) = info.parent.filter(|_| caller.ceiling.is_none()) {
             return Err(Error::invalid(format_args!(
                 "this session is driven by the one that delegated to it, {parent}"
             )));
@@ -71,7 +104,7 @@ impl Engine {
         };
         let rest = async {
             tokio::try_join!(
-                Setup::load(services, &settings, &models, &info, &caller),
+                Setup::load(&self.connectors, &settings, &models, &info, &caller),
                 notebooks,
                 Allowance::load(&services.store, settings.budget)
             )
@@ -87,7 +120,7 @@ impl Engine {
             let stop =
                 caller.stop.as_ref().map_or_else(|| self.interrupt.child_token(), CancellationToken::child_token);
             let mut turn = Box::new(Turn { engine: self.clone(), info, caller, setup, log, allowance, stop });
-            turn.apply(op, notebooks).await.map(|ended| (turn, ended))
+            turn.apply(op, notebooks).await.map(|()| turn)
         };
         let begun = begun.await;
         if begun.is_err() {
@@ -96,17 +129,13 @@ impl Engine {
         begun
     }
 
-    async fn drive(&self, mut turn: Box<Turn>, ended: Option<Status>, compact_only: bool) {
+    async fn drive(&self, mut turn: Box<Turn>, compact_only: bool) {
         let (lease, stop) = (turn.log.lease.clone(), turn.stop.clone());
         let work = async {
-            match ended {
-                Some(status) => Ok(status),
-                None if compact_only => turn
-                    .compact(0)
-                    .await
-                    .map(|_| if stop.is_cancelled() { Status::Cancelled } else { Status::Completed }),
-                None => turn.run().await,
+            if !compact_only {
+                return turn.run().await;
             }
+            turn.compact(0).await.map(|_| if stop.is_cancelled() { Status::Cancelled } else { Status::Completed })
         };
         let outcome = tokio::select! {
             outcome = AssertUnwindSafe(work).catch_unwind() => outcome.unwrap_or_else(|_| Err(Code::Internal.error("the turn panicked"))),
@@ -135,17 +164,18 @@ impl Engine {
             self.cache.put(loaded);
         }
         // The lease is free by now, so the entry may already be a newer turn's.
-        let mut running = self.running();
-        if running.get(&info.id).is_some_and(|running| Arc::ptr_eq(&running.feed, &feed)) {
-            running.remove(&info.id);
-        }
+        self.running().retain(|_, running| !Arc::ptr_eq(&running.feed, &feed));
         feed.publish(last_events);
         feed.close();
+        // Nothing will come back to a session that was not stored, or to one that has done what it was delegated.
+        if caller.scratch.is_some() || (info.parent.is_some() && status != Status::AwaitingApproval) {
+            self.connectors.close(|owner, _| *owner == Owner::Session(info.id)).await;
+        }
     }
 }
 
 impl Turn {
-    async fn apply(&mut self, op: Op, notebooks: String) -> Result<Option<Status>> {
+    async fn apply(&mut self, op: Op, notebooks: String) -> Result<()> {
         if self.log.state.mid_turn {
             self.recover().await?;
         }
@@ -155,12 +185,25 @@ impl Turn {
                 let previous = self.log.state.context.as_ref();
                 let context = Some(self.setup.context(previous, notebooks, &self.caller).await?);
                 let context = context.filter(|context| Some(context) != previous);
-                self.give_up("the user sent a new message");
+                let moved = self.setup.has_moved(previous);
+                self.engine.give_up(&mut self.log, &self.caller, "the user sent a new message");
                 self.log.record(Event::User { text, images, context });
+                if moved {
+                    let (old, new) = (self.info.working_dir.display(), self.setup.toolbox.workspace.dir().display());
+                    self.log.record(Event::Notice {
+                        message: format!("{old} cannot be used here, so the session goes on in {new}."),
+                    });
+                }
                 self.log.flush(Durability::Synced).await?;
             }
-            Op::Decide { approval, decision } if pending.as_ref().is_some_and(|pending| pending.id == approval) => {
-                self.decide(decision);
+            Op::Decide { approval, decision }
+                if let Some(pending) = pending.as_ref().filter(|pending| pending.id == approval) =>
+            {
+                let call = self.setup.toolbox.parse(&pending.name, &pending.arguments).ok();
+                self.log.decide(
+                    decision,
+                    call.filter(|_| decision == Decision::AllowSession).as_ref().map(Grant::for_session),
+                );
                 self.log.flush(Durability::Written).await?;
             }
             Op::Decide { approval, .. } if self.log.state.approvals_asked.contains(&approval) => {
@@ -172,14 +215,9 @@ impl Turn {
             Op::Compact if pending.is_some() => {
                 return Err(Error::invalid("an approval is pending").hint("decide it first"));
             }
-            Op::Compact => {}
-            Op::Abandon if pending.is_none() => return Err(Code::AlreadyDecided.error("no approval is pending")),
-            Op::Abandon => {
-                self.give_up("the turn was cancelled");
-                return Ok(Some(Status::Cancelled));
-            }
+            Op::Compact | Op::Abandon => {}
         }
-        Ok(None)
+        Ok(())
     }
 
     /// Ends the turn that a dead process left. Its events belong to that turn, so this one's stream omits them.
@@ -187,31 +225,6 @@ impl Turn {
         self.log.close_calls("the turn was interrupted");
         self.log.record(Event::Done { status: Status::Interrupted });
         self.log.store(Durability::Written).await.map(drop)
-    }
-
-    fn decide(&mut self, decision: Decision) {
-        let Some(approval) = self.log.state.approval.clone() else { return };
-        // A delegated agent's approval is granted and audited in its own session.
-        let own = self.log.state.open.first().is_some_and(|open| open.child.is_none());
-        let call =
-            Call::parse(&approval.name, &approval.arguments).ok().filter(|_| own && decision == Decision::AllowSession);
-        if own {
-            self.log.audit("approval", &approval.name, &text::spelling(decision));
-        }
-        self.log.record(Event::ApprovalDecided {
-            id: approval.id,
-            decision,
-            grant: call.as_ref().map(Grant::for_session),
-        });
-    }
-
-    /// Denies what is pending, and closes the calls that waited behind it.
-    fn give_up(&mut self, why: &str) {
-        if let Some(child) = self.log.state.open.first().and_then(|open| open.child) {
-            drop(self.engine.start(child, Op::Abandon, self.caller.clone()));
-        }
-        self.decide(Decision::Deny);
-        self.log.close_calls(why);
     }
 }
 

@@ -53,6 +53,8 @@ pub struct OpenCall {
     /// A decision not yet acted on, with the approval's id.
     pub decided: Option<(String, Decision)>,
     pub child: Option<Uuid>,
+    /// The diff that the person deciding was shown.
+    pub shown: Option<String>,
 }
 
 impl State {
@@ -72,6 +74,10 @@ impl State {
                 (self.steps, self.request) = (0, Some((seq, text::clip(text, MAX_REQUEST_CHARS).into())));
                 self.push(seq, Message::User { text: text.clone(), images: images.clone() });
             }
+            Event::Tools { tools } => {
+                self.context.get_or_insert_default().tools.clone_from(tools);
+                self.history_changed();
+            }
             Event::Assistant { parts } => self.begin_reply(seq, parts.clone()),
             Event::ToolCall { call, position } => {
                 if !self.in_reply {
@@ -81,17 +87,23 @@ impl State {
                     parts.insert(parts.len().min(*position), Part::Call(call.clone()));
                 }
                 self.call_ids.insert(call.id.clone());
-                self.open.push(OpenCall { call: call.clone(), started: false, decided: None, child: None });
+                self.open.push(OpenCall {
+                    call: call.clone(),
+                    started: false,
+                    decided: None,
+                    child: None,
+                    shown: None,
+                });
             }
             Event::ApprovalRequired(approval) => {
                 self.approvals_asked.insert(approval.id.clone());
                 self.approval = self.open.first().map(|_| approval.clone());
             }
             Event::ApprovalDecided { id, decision, grant } => {
-                self.approval = None;
+                let shown = self.approval.take().and_then(|approval| approval.diff);
                 self.grants.extend(grant.clone());
                 if let Some(open) = self.open.first_mut() {
-                    open.decided = Some((id.clone(), *decision));
+                    (open.decided, open.shown) = (Some((id.clone(), *decision)), shown);
                 }
             }
             Event::ToolStarted { id, child } => {

@@ -8,11 +8,14 @@ use uuid::Uuid;
 use super::event::{Context, Event, Status};
 use super::log::Log;
 use super::setup::Setup;
+use super::state::BYTES_PER_TOKEN;
 use super::{Caller, Engine};
 use crate::error::{Code, Error, Result};
-use crate::providers::{Channel, Draft, Part, Request, Stop};
+use crate::providers::{Channel, Draft, Message, Part, Request, Stop};
 use crate::store::{Durability, SessionInfo};
 use crate::usage::{Allowance, Tokens, Usage};
+
+pub const AT_TOKEN_LIMIT: &str = "The reply stopped at the model's token limit.";
 
 pub struct Turn {
     pub engine: Arc<Engine>,
@@ -27,6 +30,9 @@ pub struct Turn {
 impl Turn {
     /// Runs until the model stops, an approval is needed, or the turn is stopped.
     pub async fn run(&mut self) -> Result<Status> {
+        if self.log.state.steps == 0 && self.setup.toolbox.known.is_some() {
+            self.attach().await;
+        }
         loop {
             self.run_calls().await?;
             if self.log.state.approval.is_some() {
@@ -47,6 +53,20 @@ impl Turn {
                 Some(Stop::Paused) if self.log.state.steps > steps => {}
                 Some(_) if !self.log.state.open.is_empty() => {}
                 Some(stop) => return Ok(self.complete(stop)),
+            }
+        }
+    }
+
+    /// Brings in the tools of connectors that are new. One that fails is named, and the turn goes on without it.
+    async fn attach(&mut self) {
+        let before = self.setup.toolbox.known.clone().and_then(Result::ok);
+        for problem in self.stop.run_until_cancelled(self.setup.toolbox.attach()).await.unwrap_or_default() {
+            self.log.record(Event::Notice { message: problem.to_string() });
+        }
+        if !matches!((&before, &self.setup.toolbox.known), (Some(before), Some(Ok(now))) if Arc::ptr_eq(before, now)) {
+            let tools = self.setup.toolbox.definitions();
+            if self.log.state.context.as_ref().is_none_or(|context| context.tools != tools) {
+                self.log.record(Event::Tools { tools });
             }
         }
     }
@@ -96,8 +116,13 @@ impl Turn {
             .run_until_cancelled(self.engine.providers.stream(&self.setup.models[0], request, &mut draft))
             .await;
 
-        let (stop, tokens, shown) = (draft.stop, draft.tokens, draft.shown);
+        let (stop, mut tokens, shown, written) = (draft.stop, draft.tokens, draft.shown, draft.bytes());
         let finished = matches!(outcome, Some(Ok(())));
+        // Counts come at a reply's end, and one that is cut short has been paid for all the same.
+        if written > 0 && (!finished || tokens.total() == 0) {
+            tokens.output_tokens = tokens.output_tokens.max(written.div_ceil(BYTES_PER_TOKEN) as u64);
+            tokens.input_tokens = if tokens.input_tokens == 0 { state.estimate() as u64 } else { tokens.input_tokens };
+        }
         // Of an unfinished reply only the text is kept: its calls may be partial and its reasoning unsigned.
         let parts =
             if finished { draft.into_parts() } else { draft.into_text().into_iter().map(Part::plain).collect() };
@@ -136,8 +161,9 @@ impl Turn {
 
     fn complete(&mut self, stop: Stop) -> Status {
         let message = match stop {
-            Stop::TokenLimit => "The reply stopped at the model's token limit.",
+            Stop::TokenLimit => AT_TOKEN_LIMIT,
             Stop::Refused => "The provider declined to go on with this reply.",
+            _ if matches!(self.log.state.messages.last(), Some(Message::User { .. })) => "The model's reply was empty.",
             Stop::Finished | Stop::Paused => return Status::Completed,
         };
         self.log.record(Event::Notice { message: message.into() });

@@ -40,6 +40,9 @@ impl From<&Logged> for EventView {
     fn from(logged: &Logged) -> Self {
         let (event, mut data) = match &logged.event {
             Event::User { text, images, .. } => ("message", json!({"role": "user", "text": text, "images": images})),
+            Event::Tools { tools } => {
+                ("notice", json!({"message": format!("The agent now has {} tools.", tools.len())}))
+            }
             Event::Assistant { parts } => {
                 let text: String = parts.iter().filter_map(Part::text).collect();
                 let reasoning: String = parts.iter().filter_map(Part::reasoning).collect();

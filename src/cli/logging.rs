@@ -15,8 +15,10 @@ pub fn start(deployment: &Deployment, role: Role) {
         deployment.log_level.unwrap_or(if role == Role::Gateway { LevelFilter::INFO } else { LevelFilter::WARN });
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| Scrubbed);
     let lines = if role == Role::Gateway { lines.boxed() } else { lines.without_time().boxed() };
-    // Only muaz's own events: libraries' can hold whole requests.
-    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("muaz", level)).init();
+    // Only muaz's own events, since libraries' can hold whole requests; and the lines of a server's output that were skipped.
+    let noise = if level >= LevelFilter::DEBUG { LevelFilter::DEBUG } else { LevelFilter::OFF };
+    let targets = Targets::new().with_target("muaz", level).with_target("rmcp::transport::async_rw", noise);
+    tracing_subscriber::registry().with(lines).with(targets).init();
 }
 
 /// Takes one whole line at a time.

@@ -8,12 +8,15 @@ mod auth;
 mod config;
 mod gateway;
 mod logging;
+mod login;
+mod mcp;
 mod models;
 mod operator;
 mod prompt;
 mod records;
 mod repl;
 mod run;
+mod runtime;
 mod secrets;
 mod sessions;
 mod turn_view;
@@ -74,6 +77,10 @@ enum Command {
     #[command(subcommand)]
     Sessions(sessions::Command),
     #[command(subcommand)]
+    Mcp(mcp::Command),
+    #[command(subcommand)]
+    Runtime(runtime::Command),
+    #[command(subcommand)]
     Config(config::Command),
     #[command(subcommand)]
     Secret(secrets::Command),
@@ -129,13 +136,15 @@ async fn dispatch(Cli { home, repl, command }: Cli) -> Result<()> {
         }
     }
     match command {
-        None => repl::run(engine(deployment).await?, repl).await,
-        Some(Command::Run(args)) => run::run(engine(deployment).await?, args).await,
+        None => with_engine(deployment, async |engine| repl::run(engine, repl).await).await,
+        Some(Command::Run(args)) => with_engine(deployment, async |engine| run::run(engine, args).await).await,
         Some(Command::Gateway(args)) => gateway::run(deployment?, args, home.as_deref()).await,
         Some(Command::Auth) => auth::run(&*engine(deployment).await?).await,
         Some(Command::Models(command)) => models::run(&open(deployment).await?.0, command).await,
         Some(Command::Agents(command)) => agents::run(&open(deployment).await?.0, command).await,
         Some(Command::Sessions(command)) => sessions::run(&*engine(deployment).await?, command).await,
+        Some(Command::Mcp(command)) => mcp::run(&engine(deployment).await?.connectors, command).await,
+        Some(Command::Runtime(command)) => runtime::run(deployment?, command).await,
         Some(Command::Config(command)) => config::run(&open(deployment).await?.0, command).await,
         Some(Command::Secret(command)) => secrets::run(open(deployment).await?, command).await,
         Some(Command::Records(command)) => records::run(&open(deployment).await?.0, command).await,
@@ -155,6 +164,17 @@ async fn open(deployment: Result<Deployment>) -> Result<(Arc<Services>, Site)> {
     let (services, site) = Services::connect(deployment?).await?;
     site.check(&services.store).await?;
     Ok((services, site))
+}
+
+/// Runs a command that takes turns, and then lets its connectors' servers end in good order.
+async fn with_engine(
+    deployment: Result<Deployment>,
+    command: impl AsyncFnOnce(Arc<Engine>) -> Result<()>,
+) -> Result<()> {
+    let engine = engine(deployment).await?;
+    let outcome = command(engine.clone()).await;
+    engine.connectors.close(|_, _| true).await;
+    outcome
 }
 
 async fn engine(deployment: Result<Deployment>) -> Result<Arc<Engine>> {

@@ -18,7 +18,7 @@ Examples:
 pub enum Command {
     /// List the profiles
     List(Format),
-    /// Add or change a profile; its other settings stay unless its type or address changes
+    /// Add or change a profile; its other settings stay, but a key does not follow it to another address
     Set(Set),
     /// Change a profile's model
     SetModel { name: String, model: String },
@@ -66,10 +66,15 @@ pub async fn run(services: &Services, command: Command) -> Result<()> {
     match command {
         Command::List(format) => return list(services, format).await,
         Command::Set(set) => {
-            // What was set for one provider, above all its key, is not carried over to another.
-            let same_provider =
-                |old: &Profile| old.kind == set.kind && (set.base_url.is_none() || set.base_url == old.base_url);
-            let old = models::own(services, &set.name).await?.filter(same_provider).unwrap_or_default();
+            let mut old =
+                models::own(services, &set.name).await?.unwrap_or(Profile { kind: set.kind, ..Profile::default() });
+            // One provider's key is never sent to another.
+            if old.kind != set.kind || (set.base_url.is_some() && set.base_url != old.base_url) {
+                if (old.api_key.is_some() && set.api_key.is_none()) || !old.headers.is_empty() {
+                    note!("The provider has changed, so the old one's key and headers are dropped.");
+                }
+                old = Profile { base_url: None, api_key: None, headers: Default::default(), ..old };
+            }
             let profile = Profile {
                 kind: set.kind,
                 default_model: set.model,

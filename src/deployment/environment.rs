@@ -37,12 +37,13 @@ impl<K: Into<OsString>, V: Into<OsString>> FromIterator<(K, V)> for Environment 
 pub(super) struct Reader<'a> {
     environment: &'a Environment,
     mistakes: Vec<String>,
+    asked: Vec<String>,
     pub secret_files: Vec<PathBuf>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(environment: &'a Environment) -> Self {
-        Self { environment, mistakes: Vec::new(), secret_files: Vec::new() }
+        Self { environment, mistakes: Vec::new(), asked: Vec::new(), secret_files: Vec::new() }
     }
 
     pub fn check<T>(&mut self, name: &str, outcome: Result<T, impl Display>) -> Option<T> {
@@ -51,6 +52,7 @@ impl<'a> Reader<'a> {
 
     /// The value, empty or not.
     pub fn raw(&mut self, name: &str) -> Option<&'a str> {
+        self.asked.push(name.into());
         let value = self.environment.0.get(OsStr::new(name))?;
         self.check(name, value.to_str().ok_or("is not UTF-8"))
     }
@@ -88,6 +90,7 @@ impl<'a> Reader<'a> {
     pub fn mounted<T, E: Display>(&mut self, name: &str, parse: impl FnOnce(&str) -> Result<T, E>) -> Option<T> {
         let file_name = format!("{name}_FILE");
         let Some(file) = self.path(&file_name) else { return self.parse(name, parse) };
+        self.asked.push(name.into());
         if self.environment.get(name).is_some() {
             return self.check(name, Err(format!("set this or {file_name}, not both")));
         }
@@ -107,7 +110,13 @@ impl<'a> Reader<'a> {
         Some(if value.contains("://") { Secret::url(value) } else { Secret::url(format!("http://{value}")) })
     }
 
-    pub fn finish(self) -> Result<()> {
+    pub fn finish(mut self) -> Result<()> {
+        // A misspelt pin would pin nothing. Other unknown names pass: Kubernetes sets MUAZ_PORT and the like.
+        let names = self.environment.0.keys().filter_map(|name| name.to_str().filter(|name| name.starts_with("MUAZ_")));
+        for name in names.filter(|name| !self.asked.iter().any(|known| known == name)) {
+            let is_near = |known: &&String| strsim::damerau_levenshtein(name, known) <= known.len() / 9;
+            self.mistakes.extend(self.asked.iter().find(is_near).map(|known| format!("{name}: did you mean {known}?")));
+        }
         if self.mistakes.is_empty() { Ok(()) } else { Err(Code::InvalidEnvironment.error(self.mistakes.join("\n"))) }
     }
 }

@@ -38,6 +38,7 @@ pub struct Deployment {
     pub shutdown_grace: Duration,
     pub defaults_dir: Option<PathBuf>,
     pub runtime_dir: Option<PathBuf>,
+    pub mirrors: Mirrors,
     /// Variables that a hosted user's `${NAME}` may read.
     pub user_env: Vec<String>,
     pub local_model_access: LocalModelAccess,
@@ -102,6 +103,12 @@ pub struct Proxies {
     pub except: String,
 }
 
+/// Where runtimes are fetched from, without a trailing slash.
+pub struct Mirrors {
+    pub node: String,
+    pub uv: String,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Command,
@@ -137,6 +144,10 @@ impl Deployment {
             ),
             defaults_dir: vars.parse("MUAZ_DEFAULTS_DIR", existing_directory),
             runtime_dir: vars.path("MUAZ_RUNTIME_DIR"),
+            mirrors: Mirrors {
+                node: read_mirror(&mut vars, "MUAZ_NODE_MIRROR", "https://nodejs.org/download/release"),
+                uv: read_mirror(&mut vars, "MUAZ_UV_MIRROR", "https://github.com/astral-sh/uv/releases/download"),
+            },
             user_env: vars.list("MUAZ_USER_ENV").unwrap_or_default(),
             local_model_access: vars.choice("MUAZ_LOCAL_MODEL_ACCESS", &access).unwrap_or(LocalModelAccess::Direct),
             external_sandbox: vars.choice("MUAZ_SANDBOX", &[("landlock", false), ("external", true)]).unwrap_or(false),
@@ -172,6 +183,10 @@ impl Deployment {
             _ if self.scope.is_local() => Some(self.home.clone()),
             _ => Some(self.home.join("scopes").join(self.scope.encoded())),
         }
+    }
+
+    pub fn runtimes(&self) -> PathBuf {
+        self.runtime_dir.clone().unwrap_or_else(|| self.state_dir().as_ref().unwrap_or(&self.home).join("runtimes"))
     }
 
     /// Where a hosted user works unless the operator pins a root.
@@ -263,15 +278,20 @@ pub fn resolve_links(path: &Path) -> std::io::Result<PathBuf> {
 }
 
 fn read_home(vars: &mut Reader, flag: Option<&Path>) -> PathBuf {
+    let named = vars.path("MUAZ_HOME");
     let home = match flag {
         Some(dir) => vars.check("--home", absolute(dir)),
-        None => vars.path("MUAZ_HOME").or_else(|| {
+        None => named.or_else(|| {
             let user = vars.path("HOME").or_else(std::env::home_dir);
             vars.check("MUAZ_HOME", user.ok_or("must be set, as this user has no home directory"))
                 .map(|dir| dir.join(".muaz"))
         }),
     };
     home.unwrap_or_default()
+}
+
+fn read_mirror(vars: &mut Reader, name: &str, usual: &str) -> String {
+    vars.parse(name, Url::parse).as_ref().map_or(usual, Url::as_str).trim_end_matches('/').into()
 }
 
 fn read_keys(vars: &mut Reader) -> Keys {
@@ -379,6 +399,7 @@ mod tests {
             ("MUAZ_MASTER_KEY", "hunter2"),
             ("MUAZ_GATEWAY_TOKEN", "hunter2"),
             ("MUAZ_NETWORK", "off"),
+            ("MUAZ_BLOCKED_TOOL", "shell"),
             ("MUAZ_SCOPE_KEY_FILE", "/no/such/file"),
         ];
         let message = read(&bad, Role::Gateway).err().unwrap().message;

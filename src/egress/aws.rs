@@ -3,8 +3,12 @@
 use std::fmt;
 use std::time::Duration;
 
-use aws_config::ConfigLoader;
-use aws_smithy_runtime_api::client::http::{HttpConnector, HttpConnectorFuture, SharedHttpConnector, http_client_fn};
+use aws_config::profile::ProfileFileCredentialsProvider;
+use aws_config::provider_config::ProviderConfig;
+use aws_config::{ConfigLoader, Region};
+use aws_smithy_runtime_api::client::http::{
+    HttpConnector, HttpConnectorFuture, SharedHttpClient, SharedHttpConnector, http_client_fn,
+};
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_types::body::SdkBody;
@@ -13,11 +17,21 @@ use super::{Egress, Reach};
 
 /// AWS's usual chain for region and credentials. It is the operator's, so it may ask the metadata service.
 pub fn loader(egress: &Egress) -> ConfigLoader {
+    aws_config::from_env().http_client(client(egress))
+}
+
+/// One named profile's credentials. In the usual chain, keys in the environment would come first.
+pub fn profile(egress: &Egress, name: &str, region: Region) -> ProfileFileCredentialsProvider {
+    let config = ProviderConfig::without_region().with_region(Some(region)).with_http_client(client(egress));
+    ProfileFileCredentialsProvider::builder().configure(&config).profile_name(name).build()
+}
+
+fn client(egress: &Egress) -> SharedHttpClient {
     let egress = egress.clone();
-    aws_config::from_env().http_client(http_client_fn(move |settings, _| {
+    http_client_fn(move |settings, _| {
         let timeout = settings.read_timeout().map(|read| read + settings.connect_timeout().unwrap_or_default());
         SharedHttpConnector::new(Connector { egress: egress.clone(), timeout })
-    }))
+    })
 }
 
 struct Connector {

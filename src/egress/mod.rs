@@ -46,8 +46,12 @@ impl Egress {
     /// Sends one request. The caller bounds the time that it waits.
     pub async fn send(&self, request: Request, reach: Reach) -> Result<Response> {
         let url = request.url().clone();
-        let route = self.route(&url, reach).await?;
-        self.client(route)?.execute(request).await.map_err(|error| failure(&url, error))
+        self.client_for(&url, reach).await?.execute(request).await.map_err(|error| failure(&url, error))
+    }
+
+    /// For a library that makes its own requests. It must send them to this URL's origin alone.
+    pub async fn client_for(&self, url: &Url, reach: Reach) -> Result<Client> {
+        self.client(self.route(url, reach).await?)
     }
 
     /// Sends a request and follows its redirects, each of which `admit` must pass.
@@ -167,7 +171,7 @@ pub fn sensitive_header(name: &str, value: &str) -> Result<header::HeaderValue> 
     Ok(value)
 }
 
-fn failure(url: &Url, error: reqwest::Error) -> Error {
+pub fn failure(url: &Url, error: reqwest::Error) -> Error {
     let error = error.without_url();
     let mut sources = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
     if let Some(ours) = sources.find_map(|cause| cause.downcast_ref::<Error>()) {

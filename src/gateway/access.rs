@@ -72,6 +72,16 @@ impl Shared {
         self.services.deployment.public_url.as_ref().map(url::Url::path)
     }
 
+    /// The address of one of this gateway's paths, as the caller's browser reaches it.
+    pub(super) fn outside_url(&self, headers: &HeaderMap, path: &str) -> Result<url::Url> {
+        let own = || {
+            text(headers, header::ORIGIN)
+                .map_or_else(|| format!("http://{}", text(headers, header::HOST).unwrap_or_default()), String::from)
+        };
+        let base = self.services.deployment.public_url.clone().map_or_else(|| own().parse(), Ok);
+        base.and_then(|base: url::Url| base.join(path)).map_err(crate::error::Error::invalid)
+    }
+
     /// Shuts out other sites' pages, and names that have been pointed at this machine.
     fn check_provenance(&self, headers: &HeaderMap) -> Result<()> {
         let public = self.services.deployment.public_url.as_ref();

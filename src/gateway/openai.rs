@@ -101,8 +101,7 @@ async fn complete(
         // Tools may have run, so a client must not send this again on its own.
         Some(error) => ([("x-should-retry", "false")], error).into_response(),
         None => {
-            let choice =
-                json!({"index": 0, "message": {"role": "assistant", "content": content}, "finish_reason": "stop"});
+            let choice = json!({"index": 0, "message": {"role": "assistant", "content": content}, "finish_reason": answer.finish_reason()});
             Json(answer.document("chat.completion", json!([choice]), true)).into_response()
         }
     })
@@ -159,9 +158,18 @@ impl Answer {
             (None, Some(_)) => {
                 let usage = with_usage
                     .then(|| reply::event(None, None, &self.document("chat.completion.chunk", json!([]), true)));
-                [self.chunk(json!({}), Some("stop")), usage.unwrap_or_default(), b"data: [DONE]\n\n".into()].concat()
+                [
+                    self.chunk(json!({}), Some(self.finish_reason())),
+                    usage.unwrap_or_default(),
+                    b"data: [DONE]\n\n".into(),
+                ]
+                .concat()
             }
         }
+    }
+
+    fn finish_reason(&self) -> &'static str {
+        if self.outcome.at_token_limit { "length" } else { "stop" }
     }
 
     fn failure(&self) -> Option<Error> {

@@ -37,9 +37,8 @@ impl IntoResponse for Error {
     fn into_response(self) -> Response {
         use Code::*;
         let status = match self.code {
-            InvalidRequest | InvalidSettings | Pinned | NoModel | CredentialMissing | ContextOverflow | MaxSteps => {
-                StatusCode::BAD_REQUEST
-            }
+            InvalidRequest | InvalidSettings | Pinned | NoModel | CredentialMissing | OauthLoginRequired
+            | ContextOverflow | MaxSteps => StatusCode::BAD_REQUEST,
             Unauthorized => StatusCode::UNAUTHORIZED,
             Forbidden => StatusCode::FORBIDDEN,
             NotFound => StatusCode::NOT_FOUND,
@@ -48,7 +47,9 @@ impl IntoResponse for Error {
             ScopePurged => StatusCode::GONE,
             TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             BudgetExceeded => StatusCode::TOO_MANY_REQUESTS,
-            Network | ProviderUnavailable | ProviderRefused | ProviderStream => StatusCode::BAD_GATEWAY,
+            Network | ConnectorFailed | BadChecksum | ProviderUnavailable | ProviderRefused | ProviderStream => {
+                StatusCode::BAD_GATEWAY
+            }
             StoreUnavailable | SecretsUnavailable | SandboxUnavailable | ShuttingDown => {
                 StatusCode::SERVICE_UNAVAILABLE
             }

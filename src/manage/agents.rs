@@ -49,7 +49,7 @@ pub async fn tools(services: &Services, agent: Option<&str>) -> Result<Vec<ToolV
     let view = |tool: BuiltIn| ToolView {
         name: text::spelling(tool),
         description: definition(tool).description,
-        level: access.level(tool),
+        level: access.level(&crate::settings::ToolName::BuiltIn(tool)),
     };
     Ok(BuiltIn::ALL.map(view).into())
 }

@@ -6,7 +6,8 @@ use utoipa::ToSchema;
 
 use super::{edit_yaml, secrets};
 use crate::audit::Actor;
-use crate::error::Result;
+use crate::error::{Code, Error, Result};
+use crate::plugins::agents::Source;
 use crate::services::Services;
 use crate::settings::config::{Config, FILE};
 use crate::settings::keys::{self, Tree};
@@ -40,6 +41,13 @@ pub async fn show(services: &Services) -> Result<ConfigView> {
 
 /// Sets one key, or with `None` returns it to its default.
 pub async fn set(services: &Services, actor: Actor, key: &str, value: Option<Value>) -> Result<()> {
+    let known = |tree: &Tree| keys::get(tree, key).is_some();
+    if value.is_none()
+        && !known(&keys::tree(&*Settings::new(Config::default(), services.pins.clone())?))
+        && !known(&yaml::parse_mapping(FILE, &services.bytes(FILE).await?)?)
+    {
+        return Err(Error::not_found(format_args!("`{key}` is not set in {FILE}")));
+    }
     let edit = |tree: &mut Tree| {
         // A rule written as a bare level keeps that level when it gains `allow_when`.
         let rule = key
@@ -70,13 +78,28 @@ async fn save(services: &Services, actor: Actor, edit: impl Fn(&mut Tree) + Sync
         }
         let config: Config = yaml::from_tree(FILE, tree)?;
         services.pins.vet(&old, tree, &config)?;
-        Settings::new(config, services.pins.clone()).map(|_| literal)
+        let changed = |key: &str| old.get(key) != tree.get(key);
+        let settings = Settings::new(config, services.pins.clone())?;
+        if let Some(root) = settings
+            .workspace_root
+            .as_ref()
+            .filter(|root| tree.contains_key("workspace_root") && changed("workspace_root") && !root.is_dir())
+        {
+            return Err(Error::invalid(format_args!("`workspace_root`: {} is not a directory", root.display())));
+        }
+        Ok((literal, changed("default_agent").then(|| settings.default_agent.clone())))
     };
     // A trial first: the secret must be stored before the file refers to it, and only if the change is sound.
     let saved = services.bytes(FILE).await?;
     let trial = change(&mut yaml::parse_mapping(FILE, &saved)?);
     // A mistake that is already in the file is reported with its line.
-    if let Some((name, value)) = trial.map_err(|error| yaml::parse::<Config>(FILE, &saved).err().unwrap_or(error))? {
+    let (literal, agent) = trial.map_err(|error| yaml::parse::<Config>(FILE, &saved).err().unwrap_or(error))?;
+    if let Some(agent) = agent {
+        Source::find(services, &agent)
+            .await
+            .map_err(|error| Error { code: Code::InvalidSettings, ..error }.within("`default_agent`"))?;
+    }
+    if let Some((name, value)) = literal {
         secrets::set(services, actor, &name, &value).await?;
     }
     edit_yaml(services, FILE, |tree| change(tree).map(drop)).await

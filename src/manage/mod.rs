@@ -3,6 +3,8 @@
 
 pub mod agents;
 pub mod config;
+pub mod connectors;
+pub mod gateway_tools;
 pub mod models;
 pub mod notebooks;
 pub mod secrets;

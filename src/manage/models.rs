@@ -9,7 +9,6 @@ use crate::audit::Actor;
 use crate::error::{Error, Result};
 use crate::plugins::agents::Source as AgentSource;
 use crate::plugins::check_name;
-use crate::redact;
 use crate::services::Services;
 use crate::settings::keys::{self, Tree};
 use crate::settings::models::{Binding, FILE, Models, ModelsFile, Profile, Source};
@@ -30,7 +29,7 @@ pub async fn list(services: &Services) -> Result<Vec<ProfileView>> {
     let Models { profiles, default, agents, .. } = services.models().await?;
     let view = |(name, (mut profile, source)): (String, (Profile, Source))| {
         profile.api_key.iter_mut().chain(profile.headers.values_mut()).for_each(|value| *value = secrets::shown(value));
-        profile.base_url = profile.base_url.as_deref().map(shown_url);
+        profile.base_url = profile.base_url.as_deref().map(secrets::shown_url);
         let bound = agents.iter().filter(|(_, binding)| binding.profile == name);
         let agents = bound.map(|(agent, binding)| (agent.clone(), binding.model.clone())).collect();
         ProfileView { default: default.as_ref() == Some(&name), name, source, agents, profile }
@@ -48,10 +47,24 @@ pub async fn set(services: &Services, actor: Actor, name: &str, mut profile: Pro
     check_name("profile", name)?;
     let saved = async {
         let was = own(services, name).await?.unwrap_or_default();
-        if profile.base_url == was.base_url.as_deref().map(shown_url) {
+        if profile.base_url == was.base_url.as_deref().map(secrets::shown_url) {
             profile.base_url.clone_from(&was.base_url);
         }
         let mut literals = Vec::new();
+        if let Some(url) = profile.base_url.as_ref().and_then(|url| url::Url::parse(url).ok()) {
+            for (parameter, mut value) in crate::redact::keys_in(&url) {
+                let secret = secret_name(name, &format!("query/{}", crate::connectors::slug(&parameter)));
+                literals.extend(secrets::extract(&mut value, None, &secret)?);
+                let is_it = |pair: &str| pair.split('=').next() == Some(&parameter);
+                profile.base_url =
+                    profile.base_url.as_ref().and_then(|url| url.split_once('?')).map(|(address, query)| {
+                        let pairs = query
+                            .split('&')
+                            .map(|pair| if is_it(pair) { format!("{parameter}={value}") } else { pair.into() });
+                        format!("{address}?{}", pairs.collect::<Vec<_>>().join("&"))
+                    });
+            }
+        }
         if let Some(key) = &mut profile.api_key {
             literals.extend(secrets::extract(key, was.api_key.as_deref(), &secret_name(name, "api_key"))?);
         }
@@ -165,12 +178,6 @@ fn put(tree: &mut Tree, section: &str, name: &str, entry: Option<Value>) -> Opti
 fn secret_name(profile: &str, field: &str) -> String {
     let escape = |c: char| if c.is_ascii() { c.to_string() } else { format!("u{:x}", u32::from(c)) };
     format!("models/{}/{field}", profile.chars().map(escape).collect::<String>())
-}
-
-/// An address, less a query or a password that may be a key.
-fn shown_url(written: &str) -> String {
-    let parsed = url::Url::parse(written).ok().filter(|_| written.contains(['?', '@']));
-    parsed.map_or_else(|| written.into(), |url| format!("{}?{}", redact::url(&url), redact::HIDDEN))
 }
 
 fn supplied(name: &str) -> Error {

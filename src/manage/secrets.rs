@@ -39,3 +39,9 @@ pub(super) fn extract(value: &mut String, was: Option<&str>, name: &str) -> Resu
     let literal = std::mem::replace(value, format!("${{{name}}}"));
     Ok(Some((name.into(), Secret::new(literal.trim()))))
 }
+
+/// An address, less a query or a password that may be a key.
+pub(super) fn shown_url(written: &str) -> String {
+    let parsed = url::Url::parse(written).ok().filter(|_| written.contains(['?', '@']));
+    parsed.map_or_else(|| written.into(), |url| format!("{}?{}", crate::redact::url(&url), HIDDEN))
+}

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use crate::connectors::{Connectors, Runtime};
 use crate::deployment::{Deployment, LocalModelAccess, StoreLocation};
 use crate::error::{Code, Error, Result};
 use crate::plugins::agents;
 use crate::providers::Providers;
 use crate::secrets::{self, Author, Place};
 use crate::services::Services;
+use crate::settings::config::SearchProvider;
 use crate::settings::models::{Kind, Model};
 use crate::store::{Site, Stream, local_files};
 use crate::{process, redact};
@@ -112,13 +114,6 @@ fn machine(report: &mut Report, services: &Services) {
     for pin in services.pins.list() {
         report.pass(&format!("pin {}", pin.key), format!("{} (from {})", pin.value, pin.source));
     }
-    if let Some(root) = services.pins.boundary().filter(|root| services.pins.pins_workspace() && !root.is_dir()) {
-        report.add(
-            "workspace",
-            Err(Error::not_found(format_args!("{} is not a directory", root.display()))),
-            "create it, or mount it",
-        );
-    }
     let confined = deployment.hosted || !services.pins.list().is_empty();
     let sandbox = if confined {
         process::sandbox_status(deployment)
@@ -126,19 +121,19 @@ fn machine(report: &mut Report, services: &Services) {
         Ok("none: a personal install's shell has your own rights".into())
     };
     report.add("sandbox", sandbox, "");
-    let own = |name: &str| deployment.state_dir().map(|dir| dir.join(name));
-    for (name, dir) in
-        [("runtimes", deployment.runtime_dir.clone().or_else(|| own("runtimes"))), ("cache", own("cache"))]
-    {
-        let listed = dir.map(|dir| {
-            local_files::entries(&dir).map(|entries| format!("{} ({} entries)", dir.display(), entries.len()))
-        });
-        report.add(
-            name,
-            listed.unwrap_or_else(|| Ok("none on the memory store".into())),
-            "let this user read the directory",
-        );
-    }
+    let state = |runtime: Runtime| match runtime.installed(deployment) {
+        Some(_) => format!("{} installed", runtime.folder()),
+        None => format!("{} is fetched at first use", runtime.folder()),
+    };
+    report.pass("runtimes", format!("{}, in {}", Runtime::ALL.map(state).join(", "), deployment.runtimes().display()));
+    let cache = deployment.state_dir().map(|dir| dir.join("cache"));
+    let listed = cache
+        .map(|dir| local_files::entries(&dir).map(|entries| format!("{} ({} entries)", dir.display(), entries.len())));
+    report.add(
+        "cache",
+        listed.unwrap_or_else(|| Ok("none on the memory store".into())),
+        "let this user read the directory",
+    );
 }
 
 async fn contents(report: &mut Report, services: &Arc<Services>, offline: bool) {
@@ -157,11 +152,45 @@ async fn contents(report: &mut Report, services: &Arc<Services>, offline: bool) 
 
     let mut references: Vec<(String, Author)> =
         settings.web_search.api_key.iter().map(|key| (key.clone(), Author::User)).collect();
+    let made_on_demand = services.deployment.hosted && !services.pins.pins_workspace();
+    if let Some(root) = settings.workspace_root.as_ref().filter(|root| !root.is_dir() && !made_on_demand) {
+        report.add(
+            "workspace",
+            Err(Error::not_found(format_args!("{} is not a directory", root.display()))),
+            "create it, or mount it",
+        );
+    }
+    let search = &settings.web_search;
+    let lacking = match search.provider {
+        SearchProvider::Brave => search.api_key.is_none().then_some("api_key"),
+        SearchProvider::SearXng => search.base_url.is_none().then_some("base_url"),
+        SearchProvider::DuckDuckGo => None,
+    };
+    if let Some(key) = lacking {
+        report.add(
+            "web search",
+            Err(Error::invalid(format_args!("its provider needs `web_search.{key}`"))),
+            "set it with `muaz config set`",
+        );
+    }
     for name in models.profiles.keys() {
-        match models.model(name, None) {
+        match models.fallback(name).and(models.model(name, None)) {
             Ok(model) => references
                 .extend(model.profile.headers.values().map(|value| (value.clone(), model.author)).chain(model.api_key)),
             Err(error) => report.add("models.yaml", Err(error), correct),
+        }
+    }
+    match Connectors::new(services.clone()).known().await {
+        Err(error) => report.add("connectors", Err(error), correct),
+        Ok(known) => {
+            for entry in known.entries.values() {
+                match &entry.connector {
+                    Ok(connector) if connector.enabled => references
+                        .extend(connector.templates().into_iter().map(|template| (template.into(), entry.author))),
+                    Ok(_) => {}
+                    Err(error) => report.add("connectors", Err(error.clone()), correct),
+                }
+            }
         }
     }
     let mut all_set = true;

@@ -53,7 +53,12 @@ pub async fn purge(services: &Services, site: &Site) -> Result<Receipt> {
 
 fn local_paths(deployment: &Deployment) -> Vec<PathBuf> {
     let own = deployment.state_dir().into_iter().flat_map(|dir| [dir.join(TOKEN_FILE), dir.join("cache")]);
-    own.chain([deployment.own_workspace(), deployment.scratch_dir()]).filter(|path| path.exists()).collect()
+    // Only the runtimes that no other scope can be sharing.
+    let runtimes = (deployment.runtime_dir.is_none() && !deployment.scope.is_local()).then(|| deployment.runtimes());
+    own.chain(runtimes)
+        .chain([deployment.own_workspace(), deployment.scratch_dir()])
+        .filter(|path| path.exists())
+        .collect()
 }
 
 /// Makes a tree's directories writable, as package managers leave some that are not.

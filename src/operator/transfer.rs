@@ -97,6 +97,9 @@ pub async fn export(services: &Services, file: &Path, with_secrets: bool, progre
         }
     }
     write(Line::End {})?;
+    if census == Census::default() {
+        return Err(Error::not_found(format_args!("the scope `{}` has nothing to export", deployment.scope)));
+    }
     let staged = out.into_inner().map_err(|error| error.into_error()).at("write", file)?;
     staged.as_file().sync_all().at("write", file)?;
     staged.persist_noclobber(file).map(|_| census).map_err(|_| exists())

@@ -6,14 +6,14 @@ use std::path::Path;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+
 use utoipa::ToSchema;
 
 use super::{Plugin, check_name};
 use crate::error::{Code, Error, IoContext, Result};
 use crate::services::Services;
 use crate::settings::config::{Network, WebOverrides};
-use crate::settings::{BuiltIn, Level, Rule, yaml};
+use crate::settings::{BuiltIn, ConnectorRule, Level, Rule, yaml};
 use crate::text;
 
 const DEFAULT_MAX_STEPS: u32 = 100;
@@ -38,7 +38,8 @@ pub struct AgentFile {
 pub struct AgentTools {
     pub default: Option<Level>,
     pub built_in: BTreeMap<BuiltIn, Rule>,
-    mcp: BTreeMap<String, Value>,
+    /// Only the connectors named here are attached.
+    pub mcp: BTreeMap<String, ConnectorRule>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -86,10 +87,8 @@ impl Agent {
 
     /// What its file asks for and does not get.
     pub fn warnings(&self) -> Vec<String> {
-        let AgentFile { tools, skills, .. } = &self.file;
-        let connectors = tools.mcp.keys().map(|name| format!("there is no connector `{name}`"));
-        let named = skills.allow.iter().chain(&skills.paths).map(|name| format!("there is no skill `{name}`"));
-        connectors.chain(named).map(|warning| format!("agent `{}`: {warning}", self.name)).collect()
+        let Skills { allow, paths } = &self.file.skills;
+        allow.iter().chain(paths).map(|name| format!("agent `{}`: there is no skill `{name}`", self.name)).collect()
     }
 }
 

@@ -25,10 +25,7 @@ enum Plugin {
 impl Plugin {
     /// In order of precedence.
     fn all(services: &Services) -> Result<Vec<Self>> {
-        let supplied = services.deployment.defaults_dir.as_ref().map(|dir| local_files::entries(&dir.join("plugins")));
-        let mut dirs = supplied.transpose()?.unwrap_or_default();
-        dirs.sort();
-        let supplied = dirs.into_iter().filter(|dir| dir.is_dir()).filter_map(|dir| {
+        let supplied = supplied_dirs(services)?.into_iter().filter_map(|dir| {
             let name = dir.file_name()?.to_str().filter(|name| check_name("plugin", name).is_ok())?.to_owned();
             Some(Self::Supplied { name, dir })
         });
@@ -71,6 +68,15 @@ impl Plugin {
         };
         Ok(paths.iter().filter_map(|path| path.strip_prefix(&prefix)).map(String::from).collect())
     }
+}
+
+/// The deployment's plugins, by name.
+pub fn supplied_dirs(services: &Services) -> Result<Vec<PathBuf>> {
+    let entries = services.deployment.defaults_dir.as_ref().map(|dir| local_files::entries(&dir.join("plugins")));
+    let mut dirs = entries.transpose()?.unwrap_or_default();
+    dirs.retain(|dir| dir.is_dir());
+    dirs.sort();
+    Ok(dirs)
 }
 
 /// A name that is safe as a file's name and in a URL.

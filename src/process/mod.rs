@@ -18,15 +18,19 @@ use std::process::{Command, ExitCode, ExitStatus, Stdio};
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
 use tokio::net::unix::pipe;
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 
-use crate::deployment::Deployment;
+use crate::deployment::{Deployment, Environment};
 use crate::error::{Code, Error, IoContext, Result};
 
 const SUPERVISE: &str = "__supervise";
 const CONFINE: &str = "__confine";
+/// A server's own variables travel under this prefix, and the last step takes it off. Otherwise one such as
+/// `LD_PRELOAD` would act on the steps that are not yet confined.
+const WRAPPED: &str = "MUAZ_CHILD_";
 
-/// What a hosted child keeps of the operator's environment, besides the proxy variables.
-const HOSTED_VARIABLES: &[&str] = &[
+/// What every child keeps of muaz's environment, besides the proxy variables.
+const BASIC_VARIABLES: &[&str] = &[
     "PATH",
     "LANG",
     "LC_ALL",
@@ -38,6 +42,8 @@ const HOSTED_VARIABLES: &[&str] = &[
     "CURL_CA_BUNDLE",
     "GIT_SSL_CAINFO",
 ];
+/// What a server also keeps, on a personal install.
+const USER_VARIABLES: &[&str] = &["HOME", "USER", "LOGNAME", "TMPDIR", "XDG_CACHE_HOME"];
 const PROXY_VARIABLES: &[&str] = &["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
 
 /// Keeps programs from waiting for a person who is not there.
@@ -59,6 +65,10 @@ pub struct Allowance {
     pub workspace: PathBuf,
     pub network: bool,
     pub tcp_ports: Vec<u16>,
+    /// A hosted child's home, for temporary files and package caches.
+    pub scratch: PathBuf,
+    /// What a hosted child may read, besides the system and the runtimes.
+    pub read: Vec<PathBuf>,
     /// Variables that hold providers' keys.
     pub withheld: Vec<String>,
 }
@@ -100,18 +110,39 @@ impl Child {
         dir: &Path,
         argv: &[&str],
     ) -> Result<(Self, pipe::Receiver)> {
-        let failed = |error| Code::Io.error(format_args!("cannot start `{}`: {error}", argv[0]));
-        let mut command = Command::new(own_program().map_err(failed)?);
-        command.args([SUPERVISE, &std::process::id().to_string()]);
-        if let Some(confinement) = confinement(deployment, allowance)? {
-            let plan = serde_json::to_string(&confinement).map_err(|error| failed(error.into()))?;
-            command.arg(own_program().map_err(failed)?).args([CONFINE, &plan]);
+        let mut command = supervised(deployment, allowance, dir, argv)?;
+        let inherited =
+            deployment.environment.iter().filter(|(name, _)| !allowance.withheld.iter().any(|key| **name == **key));
+        command.envs(inherited.filter(|(name, _)| !is_muaz_variable(name) && (is_basic(name) || !deployment.hosted)));
+        command.envs(fixed_variables(deployment, allowance));
+        let start = || {
+            let (reader, writer) = std::io::pipe()?;
+            let supervisor = { command }.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
+            Ok((Self { supervisor }, pipe::Receiver::from_owned_fd(reader.into())?))
+        };
+        start().map_err(|error| cannot_start(argv, &error))
+    }
+
+    /// Starts a server that is spoken to on its standard streams. It gets `own` and a small base, and nothing
+    /// else of muaz's environment.
+    pub fn serve(
+        deployment: &Deployment,
+        allowance: &Allowance,
+        dir: &Path,
+        argv: &[&str],
+        own: &[(&str, &str)],
+    ) -> Result<(Self, ChildStdin, ChildStdout, ChildStderr)> {
+        let mut command = supervised(deployment, allowance, dir, argv)?;
+        let of_the_user = |name: &OsStr| !deployment.hosted && USER_VARIABLES.iter().any(|own| name == *own);
+        command.envs(deployment.environment.iter().filter(|(name, _)| is_basic(name) || of_the_user(name)));
+        command.envs(fixed_variables(deployment, allowance));
+        command.envs(own.iter().map(|(name, value)| (format!("{WRAPPED}{name}"), value)));
+        let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let mut supervisor = started.map_err(|error| cannot_start(argv, &error))?;
+        match (supervisor.stdin.take(), supervisor.stdout.take(), supervisor.stderr.take()) {
+            (Some(input), Some(output), Some(errors)) => Ok((Self { supervisor }, input, output, errors)),
+            _ => Err(Code::Internal.error("a child has no pipes")),
         }
-        let (reader, writer) = std::io::pipe().map_err(failed)?;
-        command.args(argv).current_dir(dir).env_clear().envs(variables(deployment, allowance));
-        command.stdin(Stdio::null()).stdout(writer.try_clone().map_err(failed)?).stderr(writer);
-        let child = Self { supervisor: tokio::process::Command::from(command).spawn().map_err(failed)? };
-        Ok((child, pipe::Receiver::from_owned_fd(reader.into()).map_err(failed)?))
     }
 
     /// Waits until the child and all its descendants are gone; gives its status as a shell would.
@@ -119,9 +150,18 @@ impl Child {
         self.supervisor.wait().await.map(shell_status).map_err(|error| Code::Io.error(error))
     }
 
+    /// Sends the child's process group SIGTERM.
+    pub fn ask_to_stop(&self) {
+        self.signal(Signal::USR1);
+    }
+
     pub fn stop(&self) {
+        self.signal(Signal::TERM);
+    }
+
+    fn signal(&self, signal: Signal) {
         if let Some(pid) = self.supervisor.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
-            let _ = rustix::process::kill_process(pid, Signal::TERM);
+            let _ = rustix::process::kill_process(pid, signal);
         }
     }
 }
@@ -135,9 +175,17 @@ impl Drop for Child {
 /// Runs the supervising or confining step, if the arguments ask for one.
 pub fn run_step(arguments: &[OsString]) -> Option<ExitCode> {
     let [step, detail, program, rest @ ..] = arguments else { return None };
+    let step = step.to_str().filter(|step| [SUPERVISE, CONFINE].contains(step))?;
     let mut command = Command::new(program);
     command.args(rest);
-    let outcome = match step.to_str()? {
+    if rest.first().is_none_or(|next| next != CONFINE) {
+        for (name, value) in Environment::of_process().iter() {
+            if let Some(own) = name.to_str().and_then(|name| name.strip_prefix(WRAPPED)) {
+                command.env_remove(name).env(own, value);
+            }
+        }
+    }
+    let outcome = match step {
         SUPERVISE => supervisor::run(detail.to_str()?.parse().ok()?, command),
         #[cfg(target_os = "linux")]
         CONFINE => Err(confine::exec(&serde_json::from_str(detail.to_str()?).ok()?, command)),
@@ -210,31 +258,51 @@ fn confinement(deployment: &Deployment, allowance: &Allowance) -> Result<Option<
 
 fn files(deployment: &Deployment, allowance: &Allowance) -> Result<Files> {
     sandbox_status(deployment)?;
-    let scratch = deployment.scratch_dir();
+    let scratch = allowance.scratch.clone();
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(scratch.join("tmp")).at("create", &scratch)?;
-    let certificates = HOSTED_VARIABLES.iter().filter(|name| name.contains("CA") || name.contains("CERT"));
+    let certificates = BASIC_VARIABLES.iter().filter(|name| name.contains("CA") || name.contains("CERT"));
     let certificates = certificates.filter_map(|name| deployment.environment.get(name)).map(PathBuf::from);
     Ok(Files {
         write: vec![allowance.workspace.clone(), scratch],
-        read: certificates.chain(deployment.runtime_dir.clone()).collect(),
+        read: certificates.chain([deployment.runtimes()]).chain(allowance.read.clone()).collect(),
         hidden: deployment.private_paths().into_iter().chain(deployment.per_scope_dirs()).collect(),
     })
 }
 
-fn variables(deployment: &Deployment, allowance: &Allowance) -> Vec<(OsString, OsString)> {
-    let kept = |name: &OsStr| {
-        let text = name.to_string_lossy();
-        let listed = HOSTED_VARIABLES.contains(&&*text) || PROXY_VARIABLES.contains(&&*text.to_uppercase());
-        (listed || !deployment.hosted) && !is_muaz_variable(name) && !allowance.withheld.iter().any(|key| *key == text)
-    };
-    let inherited = deployment.environment.iter().filter(|(name, _)| kept(name));
-    let mut variables: Vec<(OsString, OsString)> = inherited.map(|(name, value)| (name.into(), value.into())).collect();
-    variables.extend(UNATTENDED.iter().map(|(name, value)| (name.into(), value.into())));
-    if deployment.hosted {
-        let scratch = deployment.scratch_dir();
-        variables.extend([("TMPDIR".into(), scratch.join("tmp").into()), ("HOME".into(), scratch.into())]);
+/// The command, behind its supervisor and any confinement, with an empty environment.
+fn supervised(
+    deployment: &Deployment,
+    allowance: &Allowance,
+    dir: &Path,
+    argv: &[&str],
+) -> Result<tokio::process::Command> {
+    let muaz = own_program().map_err(|error| cannot_start(argv, &error))?;
+    let mut command = tokio::process::Command::new(&muaz);
+    command.args([SUPERVISE, &std::process::id().to_string()]);
+    if let Some(confinement) = confinement(deployment, allowance)? {
+        let plan = serde_json::to_string(&confinement).map_err(|error| cannot_start(argv, &error.into()))?;
+        command.arg(muaz).args([CONFINE, &plan]);
     }
-    variables
+    command.args(argv).current_dir(dir).env_clear();
+    Ok(command)
+}
+
+fn cannot_start(argv: &[&str], error: &std::io::Error) -> Error {
+    Code::Io.error(format_args!("cannot start `{}`: {error}", argv[0]))
+}
+
+fn is_basic(name: &OsStr) -> bool {
+    let name = name.to_string_lossy();
+    BASIC_VARIABLES.contains(&&*name) || PROXY_VARIABLES.contains(&&*name.to_uppercase())
+}
+
+fn fixed_variables(deployment: &Deployment, allowance: &Allowance) -> Vec<(&'static str, PathBuf)> {
+    let own = [("TMPDIR", allowance.scratch.join("tmp")), ("HOME", allowance.scratch.clone())];
+    UNATTENDED
+        .iter()
+        .map(|(name, value)| (*name, value.into()))
+        .chain(own.into_iter().filter(|_| deployment.hosted))
+        .collect()
 }
 
 fn is_muaz_variable(name: &OsStr) -> bool {

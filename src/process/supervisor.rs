@@ -6,14 +6,14 @@ use std::process::{Command, ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 
 use rustix::process::{self, Pid, Signal, WaitOptions};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 use signal_hook::iterator::Signals;
 
 /// A descendant that changed user cannot be killed, and must not hold up the turn for ever.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 pub fn run(parent: i32, mut command: Command) -> io::Result<ExitCode> {
-    let mut signals = Signals::new([SIGCHLD, SIGTERM, SIGINT, SIGHUP])?;
+    let mut signals = Signals::new([SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGUSR1])?;
     // A new session has no terminal, so nothing below can read the user's keys from /dev/tty.
     process::setsid()?;
     watch(parent)?;
@@ -25,8 +25,10 @@ pub fn run(parent: i32, mut command: Command) -> io::Result<ExitCode> {
     let mut status = None;
     for signal in &mut signals {
         reap(child, &mut status);
-        if signal != SIGCHLD || status.is_some() {
-            break;
+        match signal {
+            SIGCHLD if status.is_none() => {}
+            SIGUSR1 if status.is_none() => _ = process::kill_process_group(child, Signal::TERM),
+            _ => break,
         }
     }
     let began = Instant::now();

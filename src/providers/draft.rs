@@ -92,6 +92,11 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// How much the model has written so far.
+    pub fn bytes(&self) -> usize {
+        self.blocks.iter().map(|block| block.text.len()).sum()
+    }
+
     /// All the text so far, if there is any.
     pub fn into_text(self) -> Option<String> {
         let text: String = self.blocks.into_iter().filter(|block| block.kind == TEXT).map(|block| block.text).collect();

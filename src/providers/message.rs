@@ -106,7 +106,9 @@ impl Part {
 impl Image {
     /// The type of an image that every provider takes, from its first bytes.
     pub fn sniff(bytes: &[u8]) -> Option<&'static str> {
-        let media_type = infer::get(bytes)?.mime_type();
+        // Three letters are not enough to tell a GIF from a text about gifts.
+        let media_type =
+            infer::get(bytes).filter(|_| !bytes.starts_with(b"GIF") || bytes.starts_with(b"GIF8"))?.mime_type();
         matches!(media_type, "image/png" | "image/jpeg" | "image/gif" | "image/webp").then_some(media_type)
     }
 

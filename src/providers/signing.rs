@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use aws_config::ConfigLoader;
 use aws_credential_types::Credentials;
-use aws_credential_types::provider::ProvideCredentials;
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
 use tokio::sync::Mutex;
@@ -58,8 +58,12 @@ impl Signer {
         if let Some((credentials, _)) = known.get(&model.profile.profile).filter(|(_, until)| now < *until) {
             return Ok(credentials.clone());
         }
-        let config = loader(services, model).region(aws_config::Region::new(region.to_owned())).load().await;
-        let provider = config.credentials_provider().ok_or_else(|| no_credentials("there is no provider"))?;
+        let region = aws_config::Region::new(region.to_owned());
+        let provider = match &model.profile.profile {
+            Some(name) => Some(SharedCredentialsProvider::new(aws::profile(&services.egress, name, region))),
+            None => aws::loader(&services.egress).region(region).load().await.credentials_provider(),
+        };
+        let provider = provider.ok_or_else(|| no_credentials("there is no provider"))?;
         let credentials = provider.provide_credentials().await.map_err(|error| no_credentials(&causes(&error)))?;
         credentials.session_token().into_iter().chain([credentials.secret_access_key()]).for_each(redact::remember);
         let until = credentials.expiry().map_or(now + MARGIN, |expiry| (expiry - MARGIN).min(now + MARGIN));

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use self::config::{Config, Network, WebOverrides};
 pub use self::pins::{Pin, Pins};
-pub use self::tool_rules::{BuiltIn, Level, Pattern, Rule, ToolName};
+pub use self::tool_rules::{BuiltIn, ConnectorRule, Level, Pattern, Rule, ToolName};
 pub use self::url_glob::UrlGlob;
 use crate::error::{Code, Result};
 
@@ -55,6 +55,12 @@ impl Settings {
     /// The outermost directory that sessions may use. Unlike `workspace_root`, no user can move it.
     pub fn boundary(&self) -> Option<&Path> {
         self.pins.boundary()
+    }
+
+    /// Whether a tool is off for everyone, agents and the MCP gateway alike.
+    pub fn blocks(&self, tool: &ToolName) -> bool {
+        let offline = self.network == Network::None && matches!(tool, ToolName::BuiltIn(tool) if tool.uses_web());
+        offline || self.tools.blocked.iter().any(|blocked| blocked.covers(tool))
     }
 
     pub fn shell_has_network(&self) -> bool {

@@ -164,22 +164,33 @@ impl Models {
     pub fn for_agent(&self, names: &[&str]) -> Result<Vec<Model>> {
         let binding = names.iter().find_map(|name| self.agents.get(*name));
         let name = binding.map_or(self.ensure_any()?, |binding| &binding.profile);
+        let key = binding.map_or("default", |_| "agents");
+        self.profile(name)
+            .map_err(|error| Error { code: Code::InvalidSettings, ..error }.within(format_args!("{FILE}: `{key}`")))?;
         let mut chain = vec![self.model(name, binding.and_then(|binding| binding.model.as_deref()))?];
-        while let Some(next) = chain.last().and_then(|last| last.profile.fallback.as_ref()) {
-            if chain.iter().any(|model| model.profile_name == *next) {
+        while let Some(last) = chain.last() {
+            // A fallback that is wrong must not stop a profile that works.
+            let next = self.fallback(&last.profile_name).inspect_err(|error| tracing::warn!("{error}")).ok().flatten();
+            let Some(next) = next.filter(|next| chain.iter().all(|model| model.profile_name != next.profile_name))
+            else {
                 break;
-            }
-            chain.push(self.model(next, None)?);
+            };
+            chain.push(next);
         }
         Ok(chain)
     }
 
+    pub fn fallback(&self, name: &str) -> Result<Option<Model>> {
+        let next = self.profile(name)?.0.fallback.as_ref().map(|next| self.model(next, None));
+        next.transpose().map_err(|error| error.within(format_args!("{FILE}: `profiles.{name}.fallback`")))
+    }
+
     pub fn profile(&self, name: &str) -> Result<&(Profile, Source)> {
         self.profiles.get(name).ok_or_else(|| {
-            let error = Error::not_found(format_args!("there is no profile `{name}` in {FILE}"));
+            let error = Error::not_found(format_args!("there is no profile `{name}`"));
             match text::nearest(name, self.profiles.keys().map(String::as_str)) {
                 Some(nearest) => error.hint(format_args!("did you mean `{nearest}`?")),
-                None => error.hint("add one with `muaz auth`"),
+                None => error.hint("`muaz models list` shows them"),
             }
         })
     }
@@ -218,6 +229,11 @@ impl Models {
             let cause = "this deployment's AWS credentials are used only at AWS's own endpoint";
             return Err(context(Code::Pinned.error(cause).hint("remove `base_url`, or give the profile an `api_key`")));
         }
+        if profile.profile.is_some() && self.deployment.hosted && author == Author::User {
+            return Err(context(
+                Code::Pinned.error("the AWS profiles here are the operator's").hint("remove `profile`"),
+            ));
+        }
         let key_author = usual.filter(|_| author == Author::User).map_or(author, Author::UserToVendor);
         Ok(Model {
             profile_name: name.into(),
@@ -244,7 +260,7 @@ impl Models {
 impl Profile {
     /// The values that may hold references.
     pub fn templates(&self) -> impl Iterator<Item = &str> {
-        self.api_key.iter().chain(self.headers.values()).map(String::as_str)
+        self.api_key.iter().chain(&self.base_url).chain(self.headers.values()).map(String::as_str)
     }
 
     fn endpoint(&self) -> Result<Option<Url>> {
@@ -260,6 +276,9 @@ impl Profile {
         };
         let url = Url::parse(written).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| invalid("`base_url` must be an address such as http://127.0.0.1:11434/v1"))?;
+        if !secrets::is_literal(written.split('?').next().unwrap_or_default()) {
+            return Err(invalid("`base_url` can refer to a secret only in its query"));
+        }
         if !url.username().is_empty() || url.password().is_some() {
             return Err(invalid("`base_url` cannot hold credentials").hint("use `api_key` or `headers`"));
         }

@@ -187,8 +187,37 @@ impl Pins {
                 .error(format_args!("this deployment does not allow a model at {}", redact::url(url)))
                 .hint("the operator can list it in the pin `models.allowed_base_urls`"));
         }
-        let private = !self.hosted || self.values.web_tools.allow_private_hosts == Some(true);
-        Ok(if private { Reach::Private } else { Reach::ThisMachine })
+        Ok(self.own_reach())
+    }
+
+    /// How far a user's own HTTP connector may reach, or why no connector may point there.
+    pub fn admit_connector_url(&self, url: &Url) -> Result<Reach> {
+        let WebPins { allowed_urls, denied_urls, .. } = &self.values.web_tools;
+        let listed = allowed_urls.as_ref().map(|list| list.iter().any(|glob| glob.admits(url)));
+        if self.values.network == Network::None
+            || listed == Some(false)
+            || denied_urls.iter().any(|glob| glob.covers(url))
+        {
+            return Err(
+                Code::Pinned.error(format_args!("this deployment does not allow a connector at {}", redact::url(url)))
+            );
+        }
+        Ok(if listed == Some(true) { Reach::Private } else { self.own_reach() })
+    }
+
+    /// The only commands that a user's own connectors may run, where there is such a limit. A stdio server
+    /// would otherwise be a way round a blocked shell or pinned egress.
+    pub fn allowed_commands(&self) -> Option<&[String]> {
+        let shut = self.pins_egress() || self.values.tools.blocked.contains(&ToolName::BuiltIn(super::BuiltIn::Shell));
+        self.values.mcp.allowed_commands.as_deref().or(shut.then_some(&[]))
+    }
+
+    fn own_reach(&self) -> Reach {
+        if !self.hosted || self.values.web_tools.allow_private_hosts == Some(true) {
+            Reach::Private
+        } else {
+            Reach::ThisMachine
+        }
     }
 
     /// A path that a user wrote, with `~` expanded.

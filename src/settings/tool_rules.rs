@@ -1,6 +1,8 @@
 //! How settings and agents name tools and say what each may do.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::marker::PhantomData;
 use std::path::PathBuf;
 
 use globset::Glob;
@@ -44,6 +46,13 @@ pub struct Rule {
     pub allow_when: Vec<Pattern>,
 }
 
+/// An agent's access to one connector: `auto`, or `{level: ask, tools: {get_issue: auto}}`.
+#[derive(Clone, Debug, Default)]
+pub struct ConnectorRule {
+    pub level: Option<Level>,
+    pub tools: BTreeMap<String, Rule>,
+}
+
 /// Lets some calls of an `ask` tool through.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -79,8 +88,9 @@ impl BuiltIn {
     pub fn named(name: &str) -> Result<Self, String> {
         Self::deserialize(StrDeserializer::<serde::de::value::Error>::new(name)).map_err(|_| {
             let names = Self::ALL.map(text::spelling);
-            let nearest = text::nearest(name, names.iter().map(String::as_str)).unwrap_or_default();
-            format!("there is no tool `{}`; did you mean `{nearest}`?", text::head(name, 64))
+            let nearest = text::nearest(name, names.iter().map(String::as_str));
+            let advice = nearest.map(|nearest| format!("; did you mean `{nearest}`?")).unwrap_or_default();
+            format!("there is no tool `{}`{advice}", text::head(name, 64))
         })
     }
 
@@ -126,33 +136,74 @@ impl Serialize for Rule {
 }
 
 impl<'de> Deserialize<'de> for Rule {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let rule = LevelOr::<LongRule>::deserialize(deserializer)?;
+        Ok(match rule {
+            LevelOr::Level(level) => level.into(),
+            LevelOr::Map(LongRule { level, allow_when }) => Self { level: level.unwrap_or(Level::Ask), allow_when },
+        })
+    }
+}
+
+impl<'de> Deserialize<'de> for ConnectorRule {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Long {
+            level: Option<Level>,
+            #[serde(default)]
+            tools: BTreeMap<String, Rule>,
+        }
+        Ok(match Option::<LevelOr<Long>>::deserialize(deserializer)? {
+            None => Self::default(),
+            Some(LevelOr::Level(level)) => Self { level: Some(level), ..Self::default() },
+            Some(LevelOr::Map(Long { level, tools })) => Self { level, tools },
+        })
+    }
+}
+
+enum LevelOr<T> {
+    Level(Level),
+    Map(T),
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for LevelOr<T> {
     /// By hand, since an untagged enum would report "no variant matched" instead of the mistake.
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Either;
+        struct Either<T>(PhantomData<T>);
 
-        impl<'de> Visitor<'de> for Either {
-            type Value = Rule;
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Either<T> {
+            type Value = LevelOr<T>;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("off, ask, auto or {level, allow_when}")
+                f.write_str("off, ask, auto or {level: …}")
             }
 
-            fn visit_str<E: serde::de::Error>(self, level: &str) -> Result<Rule, E> {
-                Level::deserialize(StrDeserializer::new(level)).map(Rule::from)
+            fn visit_str<E: serde::de::Error>(self, level: &str) -> Result<Self::Value, E> {
+                Level::deserialize(StrDeserializer::new(level)).map(LevelOr::Level)
             }
 
             /// YAML 1.1 reads `off` and `no` as false.
-            fn visit_bool<E: serde::de::Error>(self, on: bool) -> Result<Rule, E> {
-                if on { Err(E::custom("say `ask` or `auto`")) } else { Ok(Level::Off.into()) }
+            fn visit_bool<E: serde::de::Error>(self, on: bool) -> Result<Self::Value, E> {
+                if on { Err(E::custom("say `ask` or `auto`")) } else { Ok(LevelOr::Level(Level::Off)) }
             }
 
-            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Rule, A::Error> {
-                let LongRule { level, allow_when } = LongRule::deserialize(MapAccessDeserializer::new(map))?;
-                Ok(Rule { level: level.unwrap_or(Level::Ask), allow_when })
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(map)).map(LevelOr::Map)
             }
         }
 
-        deserializer.deserialize_any(Either)
+        deserializer.deserialize_any(Either(PhantomData))
+    }
+}
+
+impl ToolName {
+    /// Whether this is `other`, or a `server/*` that takes it in.
+    pub fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Connector(own), Self::Connector(id)) if own.ends_with("/*") => id.starts_with(&own[..own.len() - 1]),
+            _ => self == other,
+        }
     }
 }
 

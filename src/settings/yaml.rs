@@ -42,7 +42,8 @@ enum Reading {
     Untyped,
 }
 
-fn decode<'a>(file: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>> {
+/// A settings file's text, within the limit on its size.
+pub fn decode<'a>(file: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(Code::TooLarge.error(format_args!("{file} is over the limit of 1 MiB for a settings file")));
     }
@@ -51,7 +52,7 @@ fn decode<'a>(file: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>> {
 
 fn read<T: DeserializeOwned>(file: &str, content: &str, reading: Reading) -> Result<T> {
     let blank = |line: &str| matches!(line.trim(), "" | "---" | "...") || line.trim_start().starts_with('#');
-    let content = if content.lines().all(blank) { "{}" } else { content };
+    let content = if content.split(['\n', '\r']).all(blank) { "{}" } else { content };
     // No snippet: the line beside a mistake may hold a key.
     let options = serde_saphyr::options! {
         strict_booleans: reading == Reading::Untyped,
@@ -102,7 +103,7 @@ fn describe(place: &str, key: &str, error: &serde_saphyr::Error) -> Error {
     let invalid = |message: String| Code::InvalidSettings.error(message);
     let suggest = |error: Error, word: &str, known: &[&str]| match text::nearest(word, known.iter().copied()) {
         Some(nearest) => error.hint(format_args!("did you mean `{nearest}`?")),
-        None => error,
+        None => error.hint(format_args!("expected one of: {}", known.join(", "))),
     };
     match error.original_error() {
         SerdeUnknownField { field, expected, .. } => {
@@ -113,7 +114,13 @@ fn describe(place: &str, key: &str, error: &serde_saphyr::Error) -> Error {
         }
         other => {
             let cause = other.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            invalid(format!("{subject}: {}", cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause)))
+            let cause = match cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause) {
+                cause if cause.contains("nonzero") => "expected a whole number above 0",
+                "invalid u16" => "expected a whole number from 0 to 65535",
+                "invalid u32" | "invalid u64" | "invalid usize" => "expected a whole number, in digits alone",
+                cause => cause,
+            };
+            invalid(format!("{subject}: {cause}"))
         }
     }
 }
@@ -143,7 +150,7 @@ pub fn rewrite(file: &str, bytes: &[u8], new: &Map<String, Value>) -> Result<Vec
         return Ok(bytes.to_vec());
     }
     let original = text::decode(bytes);
-    let mut content = original.replace("\r\n", "\n");
+    let mut content = original.replace("\r\n", "\n").replace('\r', "\n");
     if !content.is_empty() && !content.ends_with('\n') {
         content.push('\n');
     }

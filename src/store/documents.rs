@@ -28,6 +28,10 @@ pub(super) trait DocumentPort: Send + Sync {
     async fn get(&self, path: &str) -> Result<Option<Document>>;
     /// Writes `new`, or deletes, if the document is still `seen`.
     async fn swap(&self, path: &str, seen: Option<&Document>, new: Option<Bytes>) -> Result<bool>;
+    /// Something that is different whenever the document is.
+    async fn stamp(&self, path: &str) -> Result<String> {
+        Ok(self.get(path).await?.map(|document| document.version).unwrap_or_default())
+    }
     /// The paths that begin with `prefix`, in byte order.
     async fn list(&self, prefix: &str) -> Result<Vec<String>>;
 }

@@ -4,6 +4,7 @@
 //! hold on every backend (paths, sizes, the purge fence) are made in the types here; a backend
 //! implements only the ports beneath them.
 
+mod cached;
 mod documents;
 mod fence;
 mod fs;
@@ -18,6 +19,7 @@ use async_trait::async_trait;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+pub use self::cached::Cached;
 use self::documents::DocumentPort;
 pub use self::documents::{Document, Documents};
 use self::fence::Fence;

@@ -12,7 +12,6 @@ use super::command_line::simple_command;
 use crate::deployment::resolve_links;
 use crate::error::{Error, Result};
 use crate::plugins::agents::{Agent, AgentTools};
-use crate::settings::config::Network;
 use crate::settings::{BuiltIn, Level, Pattern, Rule, Settings, ToolName, UrlGlob};
 
 /// What one agent may do.
@@ -28,8 +27,8 @@ pub struct Access {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Grant {
-    Tool(BuiltIn),
-    Matching(BuiltIn, Pattern),
+    Tool(ToolName),
+    Matching(ToolName, Pattern),
     ExactCommand(String),
 }
 
@@ -44,20 +43,29 @@ impl Access {
         std::iter::successors(Some(self), |access| access.caller.as_deref())
     }
 
-    pub fn level(&self, tool: BuiltIn) -> Level {
+    /// The connectors that the agent names, less those that it turns wholly off.
+    pub fn connectors(&self) -> impl Iterator<Item = &str> {
+        self.own
+            .mcp
+            .iter()
+            .filter(|(_, rule)| rule.level != Some(Level::Off) || !rule.tools.is_empty())
+            .map(|(name, _)| name.as_str())
+    }
+
+    pub fn level(&self, tool: &ToolName) -> Level {
         self.chain().map(|access| access.rule(tool).level).min().unwrap_or(Level::Off)
     }
 
     /// `Auto` to run it, `Ask` to ask a person, `Off` to refuse it.
     pub fn decide<'a>(&self, call: &Call, workspace: &Workspace, grants: impl IntoIterator<Item = &'a Grant>) -> Level {
         let matches = |pattern: &Pattern| self.matches(pattern, call.subject(), workspace);
-        let levels = self.chain().map(|access| match access.rule(call.tool()) {
+        let levels = self.chain().map(|access| match access.rule(&call.tool()) {
             Rule { level: Level::Ask, allow_when } if allow_when.iter().any(matches) => Level::Auto,
             rule => rule.level,
         });
         let covers = |grant: &Grant| match grant {
-            Grant::Tool(tool) => *tool == call.tool(),
-            Grant::Matching(tool, pattern) => *tool == call.tool() && matches(pattern),
+            Grant::Tool(tool) => tool.covers(&call.tool()),
+            Grant::Matching(tool, pattern) => tool.covers(&call.tool()) && matches(pattern),
             Grant::ExactCommand(_) => *grant == Grant::for_session(call),
         };
         match levels.min().unwrap_or(Level::Off) {
@@ -66,15 +74,19 @@ impl Access {
         }
     }
 
-    fn rule(&self, tool: BuiltIn) -> Rule {
+    fn rule(&self, tool: &ToolName) -> Rule {
         let global = &self.settings.tools;
-        if global.blocked.contains(&ToolName::BuiltIn(tool))
-            || (tool.uses_web() && self.settings.network == Network::None)
-        {
-            return Level::Off.into();
-        }
-        let entry = self.own.built_in.get(&tool).or(global.built_in.get(&tool));
-        entry.cloned().unwrap_or_else(|| self.own.default.unwrap_or(global.default).into())
+        let entry = match tool {
+            _ if self.settings.blocks(tool) => Some(Level::Off.into()),
+            ToolName::BuiltIn(tool) => self.own.built_in.get(tool).or(global.built_in.get(tool)).cloned(),
+            ToolName::Connector(id) => {
+                match id.split_once('/').and_then(|(server, name)| Some((self.own.mcp.get(server)?, name))) {
+                    Some((rule, name)) => rule.tools.get(name).cloned().or(rule.level.map(Rule::from)),
+                    None => Some(Level::Off.into()),
+                }
+            }
+        };
+        entry.unwrap_or_else(|| self.own.default.unwrap_or(global.default).into())
     }
 
     fn matches(&self, pattern: &Pattern, subject: Subject, workspace: &Workspace) -> bool {
@@ -116,7 +128,7 @@ impl Grant {
     /// Parses `tool` and `tool:glob` patterns. A word that begins no new pattern continues the one
     /// before, so `shell:git * read_file` is two. Other hosts' `Bash(git:*)` and `Read` are understood.
     pub fn parse_list(list: &str) -> Result<Vec<Self>> {
-        let mut found: Vec<(BuiltIn, Option<String>)> = Vec::new();
+        let mut found: Vec<(ToolName, Option<String>)> = Vec::new();
         let mut rest = list.trim_start_matches([' ', ',']).trim();
         while !rest.is_empty() {
             let (name, after) = rest.split_at(rest.find([':', '(', ',', ' ']).unwrap_or(rest.len()));
@@ -124,7 +136,7 @@ impl Grant {
                 (Some(tool), Some(("(", inner))) if let Some((glob, after)) = inner.split_once(')') => {
                     let prefix = glob.strip_suffix(":*");
                     let globs = prefix.map_or(vec![glob.into()], |prefix| vec![prefix.into(), format!("{prefix} *")]);
-                    found.extend(globs.into_iter().map(|glob| (tool, Some(glob))));
+                    found.extend(globs.into_iter().map(|glob| (tool.clone(), Some(glob))));
                     after
                 }
                 (Some(tool), Some((":", inner))) => {
@@ -148,7 +160,7 @@ impl Grant {
             }
             .trim_start_matches([' ', ',']);
         }
-        let grant = |(tool, glob): (BuiltIn, Option<String>)| match glob {
+        let grant = |(tool, glob): (ToolName, Option<String>)| match glob {
             Some(glob) => Pattern::try_from(glob).map(|pattern| Self::Matching(tool, pattern)).map_err(Error::invalid),
             None => Ok(Self::Tool(tool)),
         };
@@ -158,14 +170,15 @@ impl Grant {
 
 /// Whether the tool's name at `rest` is only the next word of an unfinished glob: one with no wildcard
 /// at its end and no comma after it.
-fn continues(found: &[(BuiltIn, Option<String>)], list: &str, rest: &str) -> bool {
+fn continues(found: &[(ToolName, Option<String>)], list: &str, rest: &str) -> bool {
     let before = list.trim_end()[..list.trim_end().len() - rest.len()].trim_end();
-    let common_word = ["search", "shell", "memory", "delegate"].iter().any(|word| rest.starts_with(word));
+    let common_word = ["search", "shell", "memory", "delegate"].iter().any(|word| rest.starts_with(word))
+        || rest.split(' ').next().is_some_and(|word| word.contains('/'));
     common_word && matches!(found.last(), Some((_, Some(_)))) && !before.ends_with(['*', ',', ')'])
 }
 
-fn tool_named(name: &str) -> Option<BuiltIn> {
-    BuiltIn::named(name).ok().or(match name {
+fn tool_named(name: &str) -> Option<ToolName> {
+    let alias = match name {
         "Bash" => Some(BuiltIn::Shell),
         "Read" => Some(BuiltIn::ReadFile),
         "Write" => Some(BuiltIn::WriteFile),
@@ -175,7 +188,8 @@ fn tool_named(name: &str) -> Option<BuiltIn> {
         "WebFetch" => Some(BuiltIn::FetchWebpage),
         "WebSearch" => Some(BuiltIn::WebSearch),
         _ => None,
-    })
+    };
+    alias.map(ToolName::BuiltIn).or_else(|| ToolName::try_from(name.to_owned()).ok())
 }
 
 #[cfg(test)]
@@ -184,14 +198,16 @@ mod tests {
 
     #[test]
     fn patterns_are_read_as_people_write_them() {
-        let glob = |tool, glob: &str| Grant::Matching(tool, Pattern::Glob(glob.into()));
-        let (shell, read) = (BuiltIn::Shell, Grant::Tool(BuiltIn::ReadFile));
+        let glob = |tool, glob: &str| Grant::Matching(ToolName::BuiltIn(tool), Pattern::Glob(glob.into()));
+        let whole = |name: &str| Grant::Tool(name.to_owned().try_into().unwrap());
+        let (shell, read) = (BuiltIn::Shell, whole("read_file"));
         let cases = [
-            ("shell", vec![Grant::Tool(shell)]),
+            ("shell", vec![whole("shell")]),
+            ("github/* shell:cat src/a", vec![whole("github/*"), glob(shell, "cat src/a")]),
             ("shell:git * fetch_webpage:*", vec![glob(shell, "git *"), glob(BuiltIn::FetchWebpage, "*")]),
             ("shell:git log, read_file", vec![glob(shell, "git log"), read.clone()]),
             ("shell:nix shell *", vec![glob(shell, "nix shell *")]),
-            ("shell:ls * search", vec![glob(shell, "ls *"), Grant::Tool(BuiltIn::Search)]),
+            ("shell:ls * search", vec![glob(shell, "ls *"), whole("search")]),
             ("Bash(git status:*) Read", vec![glob(shell, "git status"), glob(shell, "git status *"), read]),
         ];
         for (list, expected) in cases {

@@ -1,29 +1,73 @@
 //! The built-in tools as the model sees them, and a call of one with its arguments checked.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::memory::{Action, Notebook};
+use crate::connectors::Tool;
 use crate::error::{Error, Result};
 use crate::providers::ToolDefinition;
-use crate::settings::BuiltIn;
 use crate::settings::config::PageFormat;
+use crate::settings::{BuiltIn, ToolName};
 use crate::text;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Call {
-    ReadFile { path: String, offset: Option<usize>, limit: Option<usize> },
-    ListDir { path: Option<String> },
-    Search { pattern: String, path: Option<String>, glob: Option<String> },
-    WriteFile { path: String, content: String },
-    EditFile { path: String, old: String, new: String, all: Option<bool> },
-    PatchFile { path: String, patch: String },
-    Shell { command: String, timeout_secs: Option<u64> },
-    FetchWebpage { url: String, format: Option<PageFormat> },
-    WebSearch { query: String },
-    Memory { notebook: Notebook, action: Action, text: Option<String> },
-    Delegate { agent: String, task: String },
+    ReadFile {
+        path: String,
+        offset: Option<usize>,
+        limit: Option<usize>,
+    },
+    ListDir {
+        path: Option<String>,
+    },
+    Search {
+        pattern: String,
+        path: Option<String>,
+        glob: Option<String>,
+    },
+    WriteFile {
+        path: String,
+        content: String,
+    },
+    EditFile {
+        path: String,
+        old: String,
+        new: String,
+        all: Option<bool>,
+    },
+    PatchFile {
+        path: String,
+        patch: String,
+    },
+    Shell {
+        command: String,
+        timeout_secs: Option<u64>,
+    },
+    FetchWebpage {
+        url: String,
+        format: Option<PageFormat>,
+    },
+    WebSearch {
+        query: String,
+    },
+    Memory {
+        notebook: Notebook,
+        action: Action,
+        text: Option<String>,
+    },
+    Delegate {
+        agent: String,
+        task: String,
+    },
+    #[serde(skip)]
+    Connector {
+        tool: Arc<Tool>,
+        arguments: Map<String, Value>,
+    },
 }
 
 /// What a pattern is matched against.
@@ -36,14 +80,14 @@ pub enum Subject<'a> {
 }
 
 impl Call {
-    pub fn parse(name: &str, arguments: &Value) -> Result<Self> {
+    pub(super) fn parse(name: &str, arguments: &Value) -> Result<Self> {
         BuiltIn::named(name).map_err(Error::invalid)?;
         serde_path_to_error::deserialize(json!({name: arguments})).map_err(|error| {
             Error::invalid(format_args!("wrong arguments for {}", text::one_line(&error.to_string(), 400)))
         })
     }
 
-    pub fn tool(&self) -> BuiltIn {
+    pub fn tool(&self) -> ToolName {
         self.describe().0
     }
 
@@ -59,11 +103,11 @@ impl Call {
                 | Self::ListDir { .. }
                 | Self::Search { .. }
                 | Self::Memory { action: Action::Read, .. }
-        ) || self.tool().uses_web()
+        ) || matches!(self, Self::FetchWebpage { .. } | Self::WebSearch { .. })
     }
 
-    fn describe(&self) -> (BuiltIn, Subject<'_>) {
-        match self {
+    fn describe(&self) -> (ToolName, Subject<'_>) {
+        let (tool, subject) = match self {
             Self::ReadFile { path, .. } => (BuiltIn::ReadFile, Subject::Path(path)),
             Self::ListDir { path } => (BuiltIn::ListDir, Subject::Path(path.as_deref().unwrap_or("."))),
             Self::Search { path, .. } => (BuiltIn::Search, Subject::Path(path.as_deref().unwrap_or("."))),
@@ -75,7 +119,13 @@ impl Call {
             Self::WebSearch { query } => (BuiltIn::WebSearch, Subject::Text(query)),
             Self::Memory { notebook, .. } => (BuiltIn::Memory, Subject::Text(notebook.name())),
             Self::Delegate { agent, .. } => (BuiltIn::Delegate, Subject::Text(agent)),
-        }
+            Self::Connector { tool, arguments } => {
+                // Its main argument is the first that its schema requires.
+                let main = tool.schema()["required"][0].as_str().and_then(|name| arguments.get(name)?.as_str());
+                return (ToolName::Connector(tool.id.clone()), Subject::Text(main.unwrap_or_default()));
+            }
+        };
+        (ToolName::BuiltIn(tool), subject)
     }
 }
 

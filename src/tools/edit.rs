@@ -100,6 +100,11 @@ fn edit(content: &[u8], old: &[u8], new: &[u8], all: bool) -> Result<Vec<u8>> {
 }
 
 fn apply_patch(content: &[u8], patch: &str) -> Result<Vec<u8>> {
+    // Few patches say that a file's last line has no line end.
+    if !content.is_empty() && !content.ends_with(b"\n") && !patch.contains("\n\\") {
+        let patched = apply_patch(&[content, b"\n"].concat(), patch)?;
+        return Ok(patched.strip_suffix(b"\n").unwrap_or(&patched).to_vec());
+    }
     let patch = recount(&patch.replace("\r\n", "\n"))?;
     let parsed = diffy::Patch::from_bytes(patch.as_bytes())
         .map_err(|error| Error::invalid(format_args!("the patch is malformed: {error}")))?;
@@ -108,10 +113,10 @@ fn apply_patch(content: &[u8], patch: &str) -> Result<Vec<u8>> {
     })
 }
 
-/// The patch's hunks with their line counts put right, since models often miscount.
+/// The patch's hunks with their counts and new positions worked out afresh, since models often miscount.
 fn recount(patch: &str) -> Result<String> {
     let patch = format!("\n{patch}");
-    let mut hunks = String::new();
+    let (mut hunks, mut growth) = (String::new(), 0);
     for hunk in patch.split("\n@@ ").skip(1) {
         let (header, body) = hunk.split_once('\n').unwrap_or((hunk, ""));
         let lines: Vec<&str> =
@@ -120,14 +125,14 @@ fn recount(patch: &str) -> Result<String> {
         if lines.last_chunk::<2>().is_some_and(|pair| names_a_file(pair)) {
             return Err(Error::invalid("the patch changes more than one file").hint("send one patch for each"));
         }
-        let start = |sign: char| {
-            let range = header.split(' ').find_map(|range| range.strip_prefix(sign));
-            range.and_then(|range| range.split(',').next()?.parse::<usize>().ok())
-        };
-        let (old, new) =
-            start('-').zip(start('+')).ok_or_else(|| Error::invalid("a hunk must begin like `@@ -1,3 +1,4 @@`"))?;
+        let old = header.strip_prefix('-').and_then(|range| range.split([',', ' ']).next()?.parse::<u32>().ok());
+        let old = old.ok_or_else(|| Error::invalid("a hunk must begin like `@@ -1,3 +1,4 @@`"))? as usize;
         let count = |other: char| lines.iter().filter(|line| !line.starts_with([other, '\\'])).count();
-        hunks += &format!("@@ -{old},{} +{new},{} @@\n{}\n", count('+'), count('-'), lines.join("\n"));
+        let (removed, added) = (count('+'), count('-'));
+        // A hunk with no old lines goes after its line, and any other at it.
+        let new = (old + usize::from(removed == 0)).saturating_add_signed(growth);
+        growth += added.cast_signed() - removed.cast_signed();
+        hunks += &format!("@@ -{old},{removed} +{new},{added} @@\n{}\n", lines.join("\n"));
     }
     if hunks.is_empty() {
         Err(Error::invalid("the patch has no hunk beginning like `@@ -1,3 +1,4 @@`"))
@@ -213,6 +218,10 @@ mod tests {
     #[test]
     fn a_patch_applies_whole_or_not_at_all() {
         assert_eq!(patched(b"x\n\na\nb\n", "@@ -1,9 +1,1 @@\n\n a\n-b\n+c").unwrap(), b"x\n\na\nc\n");
+        let misplaced = "@@ -2 +2,3 @@\n 1\n+n\n+n\n@@ -5 +5 @@\n-x\n+Y\n";
+        assert_eq!(patched(b"x\n1\nx\n2\nx\n3\nx\n", misplaced).unwrap(), b"x\n1\nn\nn\nx\n2\nY\n3\nx\n");
+        assert_eq!(patched(b"a\nb\n", "@@ -1,0 +1 @@\n+n\n").unwrap(), b"a\nn\nb\n");
+        assert_eq!(patched(b"a\nb", "@@ -1,2 +1,2 @@\n-a\n+A\n b").unwrap(), b"A\nb");
         let second_is_wrong = "@@ -1 +1 @@\n-a\n+A\n@@ -3 +3 @@\n-z\n+Z\n";
         assert!(patched(b"a\nb\nc\n", second_is_wrong).unwrap_err().message.contains("hunk #2"));
         let two_files = "--- a/f\n+++ b/f\n@@ -1 +1 @@\n-a\n+A\n--- a/g\n+++ b/g\n@@ -1 +1 @@\n-a\n+A\n";

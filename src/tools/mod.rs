@@ -5,6 +5,7 @@
 mod access;
 mod call;
 mod command_line;
+mod connector;
 mod edit;
 mod html;
 pub mod memory;
@@ -13,20 +14,21 @@ mod search;
 mod shell;
 mod web;
 mod web_search;
-mod workspace;
 
 use std::sync::Arc;
 
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 pub use self::access::{Access, Grant};
 pub use self::call::{Call, definition};
-pub use self::workspace::{DirEntry, Workspace};
+use crate::connectors::{CallOptions, Connectors, Entry, Known, Owner, Terms, Tool};
 use crate::error::{Code, Error, Result, blocking};
 use crate::process::Allowance;
 use crate::providers::{Image, ToolDefinition};
 use crate::services::Services;
-use crate::settings::{BuiltIn, Level};
+use crate::settings::{BuiltIn, Level, ToolName};
+use crate::workspace::Workspace;
 
 /// The most of a tool's output that is stored.
 pub const MAX_OUTPUT_BYTES: usize = 4 << 20;
@@ -44,6 +46,10 @@ pub struct Toolbox {
     pub access: Arc<Access>,
     pub workspace: Arc<Workspace>,
     pub agent_name: String,
+    pub session: uuid::Uuid,
+    pub connectors: Arc<Connectors>,
+    /// None for an agent that names no connector. An error here must not stop its other tools.
+    pub known: Option<Result<Arc<Known>>>,
     /// Variables that hold providers' keys.
     pub withheld: Vec<String>,
 }
@@ -69,7 +75,62 @@ impl Output {
 impl Toolbox {
     /// The tools that the model is shown.
     pub fn definitions(&self) -> Vec<ToolDefinition> {
-        BuiltIn::ALL.into_iter().filter(|tool| self.access.level(*tool) > Level::Off).map(definition).collect()
+        let built_in =
+            BuiltIn::ALL.into_iter().filter(|tool| self.access.level(&ToolName::BuiltIn(*tool)) > Level::Off);
+        built_in.map(definition).chain(self.connector_tools().map(|tool| tool.for_model())).collect()
+    }
+
+    pub fn parse(&self, name: &str, arguments: &Value) -> Result<Call> {
+        match self.known().and_then(|known| known.tool(name)) {
+            Some(tool) => Ok(Call::Connector {
+                tool: tool.clone(),
+                arguments: arguments.as_object().cloned().unwrap_or_default(),
+            }),
+            None => Call::parse(name, arguments),
+        }
+    }
+
+    /// Learns the tools of the agent's connectors that have none remembered. Gives what is wrong with any of them.
+    pub async fn attach(&mut self) -> Vec<Error> {
+        let known = match &self.known {
+            None => return Vec::new(),
+            Some(Err(error)) => return vec![error.clone()],
+            Some(Ok(known)) => known.clone(),
+        };
+        let (mut unlearnt, mut problems) = (Vec::<Arc<Entry>>::new(), Vec::new());
+        for name in self.access.connectors() {
+            match known.entry(name) {
+                Ok(entry) if entry.tools.is_none() && (entry.is_on() || entry.connector.is_err()) => {
+                    unlearnt.push(entry.clone())
+                }
+                Ok(_) => {}
+                Err(error) => problems.push(error),
+            }
+        }
+        if !unlearnt.is_empty() {
+            problems.extend(self.connectors.learn(&unlearnt, &self.terms()).await);
+            self.known = Some(self.connectors.known().await);
+        }
+        problems
+    }
+
+    fn known(&self) -> Option<&Known> {
+        self.known.as_ref()?.as_deref().ok()
+    }
+
+    fn connector_tools(&self) -> impl Iterator<Item = &Arc<Tool>> {
+        let entries = self.access.connectors().filter_map(|name| self.known()?.entries.get(name));
+        entries
+            .flat_map(|entry| entry.usable_tools())
+            .filter(|tool| self.access.level(&ToolName::Connector(tool.id.clone())) > Level::Off)
+    }
+
+    fn terms(&self) -> Terms {
+        let network = self.access.chain().map(|access| access.settings.network).max().unwrap_or_default();
+        Terms {
+            settings: self.access.settings.for_agent(network, &Default::default()),
+            dir: Some(self.workspace.dir().into()),
+        }
     }
 
     /// The diff that an edit would make. An error means that the call could not succeed, so nobody need be asked.
@@ -118,6 +179,12 @@ impl Toolbox {
                 let path = notebook.document(&self.agent_name, workspace.dir());
                 memory::run(&services.store.documents, &path, action, &text.unwrap_or_default()).await
             }
+            Call::Connector { tool, arguments } => {
+                let (owner, options) =
+                    (Owner::Session(self.session), CallOptions { stop: stop.clone(), progress: None });
+                let result = self.connectors.call(&owner, &tool, arguments, &self.terms(), options, |_| Ok(())).await?;
+                Ok(connector::output(&result))
+            }
             Call::Delegate { .. } => Err(Code::Internal.error("only the turn loop can delegate")),
         }
     }
@@ -129,6 +196,8 @@ impl Toolbox {
             workspace: settings.boundary().unwrap_or(self.workspace.dir()).into(),
             network: self.access.chain().all(|access| access.settings.shell_has_network()),
             tcp_ports: settings.sandbox_ports().into(),
+            scratch: self.services.deployment.scratch_dir().join("shell"),
+            read: Vec::new(),
             withheld: self.withheld.iter().cloned().chain(search_key.map(String::from)).collect(),
         }
     }

@@ -5,10 +5,10 @@ use std::io::{BufRead, BufReader, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::workspace::EntryKind;
 use super::{MAX_OUTPUT_BYTES, Output, Workspace};
 use crate::error::{Error, IoContext, Result};
 use crate::providers::{Image, MAX_IMAGE_BYTES};
+use crate::workspace::EntryKind;
 
 const MAX_ENTRIES: usize = 2000;
 

@@ -160,3 +160,46 @@ async fn a_delegated_agent_has_no_more_access_than_its_caller_and_its_approvals_
     gateway.ok(&format!("DELETE {session}"), Value::Null).await;
     assert_eq!(gateway.get("/api/sessions").await["items"], json!([]));
 }
+
+#[tokio::test]
+async fn an_approved_write_does_not_replace_what_its_diff_never_showed() {
+    let home = Home::new().await;
+    home.write("work/f", "old\n");
+    home.model.script([calls([("write_file", json!({"path": "f", "content": "new\n"}))]), says("ok")]);
+    let gateway = home.gateway().await;
+    let session = gateway.session().await;
+    let asked = gateway.say(&session, "go").await;
+    home.write("work/f", "old\nprecious\n");
+    assert_has(gateway.decide(&session, &asked, "allow").await.one("tool_result"), "has changed since");
+    assert_eq!(home.read("work/f"), "old\nprecious\n");
+}
+
+#[tokio::test]
+async fn an_approval_can_be_given_up_when_its_agent_is_gone() {
+    let home = Home::new().await;
+    home.agent("a", "");
+    home.model.script([shell("true")]);
+    let gateway = home.gateway().await;
+    let session = gateway.session_with(json!({"agent": "a"})).await;
+    gateway.say(&session, "go").await;
+    home.ok("agents remove a").await;
+    gateway.ok(&format!("POST {session}/cancel"), Value::Null).await;
+    assert_eq!(gateway.get(&session).await["status"], "cancelled");
+}
+
+#[tokio::test]
+async fn a_session_outlives_its_directory_but_an_approval_for_that_directory_does_not() {
+    let home = Home::hosted("a").await;
+    home.write("work/sub/f", "");
+    home.model.script([shell("touch first"), says("ok"), shell("touch second"), says("ok")]);
+    let gateway = home.gateway().await;
+    let session = gateway.session_with(json!({"working_dir": "sub"})).await;
+    let asked = gateway.say(&session, "go").await;
+    std::fs::remove_dir_all(home.path("work/sub")).unwrap();
+    assert_has(gateway.decide(&session, &asked, "allow").await.one("tool_result"), "is gone");
+
+    let asked = gateway.say(&session, "again").await;
+    assert_has(asked.one("notice"), "so the session goes on in");
+    gateway.decide(&session, &asked, "allow").await;
+    assert_eq!(home.walk("work")[1..], [home.path("work/second")]);
+}

@@ -16,7 +16,7 @@ async fn writable() -> (Home, Gateway) {
 #[tokio::test]
 async fn reading_pages_through_text_in_any_usual_encoding() {
     let (home, gateway) = writable().await;
-    home.write("work/lines", "1\n2\n3\n4\n");
+    home.write("work/lines", "GIFT\n2\n3\n4\n");
     home.write("work/wide", b"\xff\xfeh\0\xe9\0");
     home.write("work/binary", b"\x7fELF\0\0");
     home.write("work/sub/x", "");
@@ -31,7 +31,7 @@ async fn reading_pages_through_text_in_any_usual_encoding() {
     assert_has(read(json!({"path": "sub"})).await.unwrap_err(), "is a directory");
     assert_eq!(
         gateway.tool("list_dir", json!({"path": "."})).await.unwrap(),
-        "binary (6 bytes)\nlines (8 bytes)\nsub/\nwide (6 bytes)"
+        "binary (6 bytes)\nlines (11 bytes)\nsub/\nwide (6 bytes)"
     );
 }
 

@@ -6,7 +6,10 @@ use crate::support::*;
 async fn the_clients_history_is_used_tools_run_here_and_nothing_is_kept() {
     let home = Home::new().await;
     let step = calls([("list_dir", json!({})), ("shell", json!({"command": "touch f"}))]);
-    home.model.script([delta(json!({"content": "Looking."})).then(step), says("Empty.")]);
+    home.model.script([
+        delta(json!({"content": "Looking."})).then(step),
+        delta(json!({"content": "Empty."})).finish("length"),
+    ]);
     let gateway = home.gateway().await;
     let messages = json!([
         {"role": "system", "content": "Be terse."},
@@ -22,6 +25,7 @@ async fn the_clients_history_is_used_tools_run_here_and_nothing_is_kept() {
         (&json!("Looking.\n\nEmpty."), &json!(220))
     );
 
+    assert_eq!(answer["choices"][0]["finish_reason"], "length");
     let sent = home.model.messages();
     assert_eq!([0, 1, 2].map(|at| &sent[at]["content"]), ["earlier", "reply", "now"]);
     assert_has(&home.model.last().body["messages"][0], "Be terse.");

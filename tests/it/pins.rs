@@ -88,7 +88,7 @@ async fn sessions_and_prompts_stay_inside_the_root() {
     let session = gateway.session_with(json!({"working_dir": "sub"})).await;
     std::fs::remove_dir_all(home.path("work/sub")).unwrap();
     std::os::unix::fs::symlink(&home.root, home.path("work/sub")).unwrap();
-    gateway.refused(&format!("GET {session}/files"), Value::Null, 400, "INVALID_REQUEST").await;
+    assert_lacks(gateway.get(&format!("{session}/files")).await, "defaults");
     for path in ["/proc/self/environ", "../../../config.yaml", "prompts/../../x"] {
         let agent = json!({"yaml": format!("prompt_file: {path}")});
         assert_has(gateway.refused("PUT /api/agents/a", agent, 400, "INVALID_SETTINGS").await, "outside the plugin");

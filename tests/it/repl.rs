@@ -89,7 +89,7 @@ async fn tmux_from_first_run_through_an_approval_a_cancel_and_a_resume() {
     terminal.on("starter>", &["more", "Enter"]).await;
     terminal.on("Slowly", &["C-c"]).await;
     terminal.on("starter>", &["/us", "Tab", "Enter"]).await;
-    assert_has(terminal.on("200 tokens in", &[]).await, "Cancelled.");
+    assert_has(terminal.on("tokens in (0 of them cached)", &[]).await, "Cancelled.");
     terminal.on("starter>", &["C-d"]).await;
     terminal.on("exit 0", &[]).await;
     Terminal::open(&home, "--resume").await.on("You: more", &[]).await;

@@ -148,3 +148,13 @@ async fn keychain_holds_the_values_and_is_missed_when_out_of_reach() {
     assert_has(key_sent(&home, "S").await.unwrap_err(), "this one does not have it");
     assert_eq!(key_sent(&neighbour, "S").await.unwrap(), "value-of-b");
 }
+
+#[tokio::test]
+async fn a_key_in_a_base_urls_query_is_moved_into_the_secret_store() {
+    let home = Home::empty().await;
+    home.ok(&format!("models set m --type openai --model x --base-url '{}/v1?v=1&key=a%2Bsecret'", home.model.url))
+        .await;
+    assert_has(home.read("state/models.yaml"), "/v1?v=1&key=${models/m/query/key}");
+    home.fails("run hi").await;
+    assert_eq!(home.model.last().target, "/v1/responses?v=1&key=a%2Bsecret");
+}

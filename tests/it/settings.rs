@@ -14,7 +14,7 @@ async fn a_mistake_names_its_file_line_and_key_and_the_file_is_left_alone() {
         ),
         ("tools:\n  built_in:\n    shell: atuo\n", "config.yaml:3: `tools.built_in.shell`", "did you mean `auto`?"),
         ("tools:\n  blocked: [shel]\n", "config.yaml:2: `tools.blocked", "did you mean `shell`?"),
-        ("\nport: 70000\n", "config.yaml:2: `port`", ""),
+        ("\nport: 70000\n", "config.yaml:2: `port`", "from 0 to 65535"),
         ("port: 1\nnetwork: [none\n", "config.yaml:", ""),
         ("port: 1\nport: 2\n", "config.yaml:2", "duplicate"),
     ];
@@ -48,6 +48,7 @@ async fn a_file_reads_the_same_however_it_was_saved() {
         format!("{clean}budget:\n  # daily_tokens: 1\nweb_search: ~\nport:\n"),
         clean.replace("false", "no"),
         clean.replace("false", "False"),
+        clean.replace('\n', "\r"),
         clean.replace("false", "'false'"),
     ];
     home.config(clean);
@@ -84,7 +85,14 @@ async fn saving_keeps_comments_and_links_and_takes_values_as_typed() {
     config["port"] = json!(3);
     assert_eq!(gateway.ok("PUT /api/config", config).await["effective"]["web_tools"]["user_agent"], "a: b");
     assert!(home.read("dotfiles.yaml").starts_with("# top\nport: 3 # why\n"));
-    assert_has(home.fails("config set prot 1").await, "did you mean `port`?");
+    for (line, cause) in [
+        ("set prot 1", "did you mean `port`?"),
+        ("unset prot", "is not set"),
+        ("set default_agent x", "no agent `x`"),
+        ("set workspace_root /no", "not a directory"),
+    ] {
+        assert_has(home.fails(&format!("config {line}")).await, cause);
+    }
 }
 
 #[tokio::test]

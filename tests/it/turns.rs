@@ -230,3 +230,16 @@ async fn retention_deletes_only_idle_sessions() {
         [&recent]
     );
 }
+
+#[tokio::test]
+async fn a_cancelled_reply_counts_against_the_budget() {
+    let home = Home::new().await;
+    home.config("budget: {daily_tokens: 50}");
+    home.model.script([delta(json!({"content": "x".repeat(40)})).hang()]);
+    let gateway = home.gateway().await;
+    let session = gateway.session().await;
+    let events = gateway.send(&session, "go").await.until("text_delta").await;
+    gateway.ok(&format!("POST {session}/cancel"), Value::Null).await;
+    assert_eq!(events.end().await.one("usage")["output_tokens"], 10);
+    assert_eq!(gateway.say(&session, "again").await.one("error")["code"], "BUDGET_EXCEEDED");
+}

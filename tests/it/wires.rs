@@ -236,3 +236,15 @@ async fn bedrock_converse() {
     assert_eq!(last.headers["authorization"], "Bearer bedrock-key");
     assert_eq!(last.body["toolConfig"]["tools"].as_array().unwrap().len(), 1);
 }
+
+#[tokio::test]
+async fn a_named_aws_profile_wins_over_keys_in_the_environment() {
+    let home = Home::empty().await;
+    home.write("credentials", "[work]\naws_access_key_id = AKIDWORK\naws_secret_access_key = another-dummy\n");
+    home.write("state/models.yaml", "profiles: {b: {type: bedrock, profile: work, default_model: m}}");
+    let home = home
+        .with("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", &home.model.url)
+        .with("AWS_SHARED_CREDENTIALS_FILE", &home.text_path("credentials"));
+    home.fails("run hi").await;
+    assert_has(home.model.last().headers["authorization"].to_str().unwrap(), "Credential=AKIDWORK/");
+}

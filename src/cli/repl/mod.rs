@@ -13,7 +13,7 @@ use super::output::{self, aside, styled};
 use super::turn_view::{Markdown, Mode, take_turn};
 use super::{ACTOR, auth, prompt, sessions};
 use crate::agent::{Approval, Caller, Decision, Engine, Op, Status};
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Error, Result, blocking};
 use crate::manage::models;
 use crate::plugins::agents::{self, Agent};
 use crate::settings::models::Binding;
@@ -30,6 +30,7 @@ const COMMANDS: &[(&str, &str, &str)] = &[
     ("/sessions", "[ID]", "Go on with an earlier session"),
     ("/compact", "", "Summarise the history for the model now"),
     ("/usage", "", "Show this session's tokens"),
+    ("/mcp", "", "Show the connectors, and how each is doing"),
     ("/exit", "", "Leave; so does Ctrl-D"),
 ];
 
@@ -78,8 +79,12 @@ pub async fn run(engine: Arc<Engine>, args: Args) -> Result<()> {
 
     services.store.admit_write().await?;
     let mut editor = Editor::new(services.deployment.state_dir().map(|dir| dir.join("cache/history")));
-    // Nothing else runs while the editor waits, so it may hold the runtime's thread.
-    while let Some(line) = editor.read(&repl.agent)? {
+    loop {
+        // On a thread of its own, as connectors must be answered and timed out meanwhile.
+        let agent = repl.agent.clone();
+        let line;
+        (line, editor) = blocking(move || Ok((editor.read(&agent)?, editor))).await?;
+        let Some(line) = line else { break };
         if services.store.admit_write().await.is_ok() {
             editor.save_history();
         }
@@ -146,6 +151,7 @@ impl Repl {
             }
             ["/sessions", typed] => self.resume(sessions::resolve(&self.engine, typed).await?).await?,
             ["/compact"] => self.turn(self.current()?, Op::Compact).await?,
+            ["/mcp"] => super::mcp::list(&self.engine.connectors, output::Format { json: false }).await?,
             ["/usage"] => {
                 let tokens = self.engine.show(self.current()?).await?.usage;
                 say!(
@@ -158,12 +164,11 @@ impl Repl {
             // A path such as /etc/hosts begins a message, not a command.
             [word, ..] if word.strip_prefix('/').is_some_and(|name| name.chars().all(char::is_alphabetic)) => {
                 let nearest = text::nearest(word, COMMANDS.iter().map(|(name, ..)| *name));
-                let usage = COMMANDS
-                    .iter()
-                    .find(|(name, ..)| Some(*name) == nearest)
-                    .map(|(name, arguments, _)| format!("{name} {arguments}"));
+                let usage = COMMANDS.iter().find(|(name, ..)| Some(*name) == nearest);
+                let usage = usage
+                    .map(|(name, arguments, _)| format!("did you mean `{}`? ", format!("{name} {arguments}").trim()));
                 return Err(Error::invalid("that is not a command")
-                    .hint(format_args!("did you mean `{}`? /help lists them all", usage.unwrap_or_default().trim())));
+                    .hint(format_args!("{}/help lists them", usage.unwrap_or_default())));
             }
             _ => {
                 let id = match self.session {

@@ -16,7 +16,7 @@ use crate::error::{IoContext, Result, blocking};
 use crate::gateway::App;
 use crate::gateway::request::{self, Paging, session_id};
 use crate::store::Page;
-use crate::tools::DirEntry;
+use crate::workspace::DirEntry;
 
 const MAX_UPLOAD_MIB: usize = 256;
 

@@ -1,6 +1,7 @@
 //! `/api`. A handler parses, calls the same function as the matching command, and renders.
 
 mod agents;
+mod connectors;
 mod files;
 mod models;
 mod records;
@@ -40,6 +41,8 @@ operations! {
     settings: show_config, replace_config, list_secrets, set_secret, remove_secret;
     models: list_profiles, set_profile, change_profile, remove_profile, test_profile, list_presets, bind_agent, unbind_agent;
     agents: list_agents, show_agent, save_agent, remove_agent, list_tools, list_notebooks, read_notebook, write_notebook, remove_notebook;
+    connectors: list_connectors, add_connector, show_connector, remove_connector, discover, authorize,
+        list_connector_tools, enable_tools, list_catalog, install, import;
     records: usage, audit;
     self: openapi;
 }

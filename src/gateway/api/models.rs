@@ -73,6 +73,7 @@ pub async fn remove_profile(
 pub async fn test_profile(State(app): State<App>, Path(name): Path<String>) -> Result<StatusCode> {
     let models = app.services.models().await?;
     models.profile(&name)?;
+    crate::usage::Allowance::load(&app.services.store, app.services.settings().await?.budget).await?.check()?;
     app.engine.providers.try_model(&models.model(&name, None)?).await.map(|()| StatusCode::NO_CONTENT)
 }
 

@@ -18,6 +18,7 @@ pub use self::markdown::render as render_markdown;
 use super::App;
 use super::credentials::Pass;
 use crate::audit::{Actor, Audit};
+use crate::connectors::oauth::{self, Callback};
 use crate::error::{Code, Result};
 use crate::plugins::agents::{self, AgentSummary};
 
@@ -38,6 +39,14 @@ struct ChatPage<'a> {
     problem: Option<String>,
 }
 
+#[derive(Template)]
+#[template(path = "notice.html")]
+struct NoticePage<'a> {
+    base: &'a str,
+    message: String,
+    failed: bool,
+}
+
 #[derive(Deserialize)]
 struct Link {
     code: Option<String>,
@@ -54,6 +63,7 @@ pub fn router() -> Router<App> {
     Router::new()
         .route("/", get(chat))
         .route("/login", get(follow_link).post(submit_token))
+        .route("/oauth/callback", get(oauth_callback))
         .route("/logout", post(async |State(app): State<App>| with_cookie(&app, String::new(), 0)))
         .route("/static/app.css", file("text/css; charset=utf-8", include_str!("static/app.css")))
         .route("/static/chat.js", file("text/javascript; charset=utf-8", include_str!("static/chat.js")))
@@ -84,6 +94,15 @@ async fn chat(State(app): State<App>, headers: HeaderMap) -> Result<Response> {
         default_agent,
         problem: problem.map(|error| error.to_string()),
     })
+}
+
+/// Open to anyone, as the browser arrives from another site: the single-use state is what guards it.
+async fn oauth_callback(State(app): State<App>, Query(callback): Query<Callback>) -> Result<Response> {
+    let outcome = oauth::complete(&app.engine.connectors, Actor::Browser, &callback).await;
+    let (failed, status) = (outcome.is_err(), if outcome.is_ok() { StatusCode::OK } else { StatusCode::BAD_REQUEST });
+    let message =
+        outcome.map_or_else(|error| error.to_string(), |name| format!("Signed in to {name}. You can close this page."));
+    Ok((status, page(&NoticePage { base: app.public_path().unwrap_or("../"), message, failed })?).into_response())
 }
 
 async fn follow_link(State(app): State<App>, Query(link): Query<Link>) -> Result<Response> {

@@ -1,8 +1,10 @@
 //! Documents as files, and small records as the keys of one JSON file.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -12,6 +14,8 @@ use super::files::{self, Lock};
 use crate::error::{Code, IoContext, Result, blocking};
 use crate::store::documents::{Document, DocumentPort, ROOTS, check_size};
 use crate::text;
+
+const CLOCK_TICK: Duration = Duration::from_millis(20);
 
 pub struct Folder(pub Arc<Path>);
 
@@ -40,6 +44,17 @@ fn read(root: &Path, path: &str) -> Result<Option<Bytes>> {
 
 #[async_trait]
 impl DocumentPort for Folder {
+    /// One `stat`, made in place: it is on the path of every call to the MCP gateway.
+    async fn stamp(&self, path: &str) -> Result<String> {
+        let file = self.0.join(path);
+        let Some(found) = files::if_present(file.metadata()).at("read", &file)? else { return Ok(String::new()) };
+        // Within one tick of the filesystem's clock, a file could change again and look the same.
+        if found.modified().is_ok_and(|at| at.elapsed().is_ok_and(|age| age < CLOCK_TICK)) {
+            return Ok(uuid::Uuid::new_v4().to_string());
+        }
+        Ok(format!("{} {} {} {}", found.ino(), found.len(), found.ctime(), found.ctime_nsec()))
+    }
+
     async fn get(&self, path: &str) -> Result<Option<Document>> {
         let (root, path) = (self.0.clone(), path.to_owned());
         blocking(move || Ok(read(&root, &path)?.map(document))).await

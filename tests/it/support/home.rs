@@ -46,6 +46,8 @@ impl Home {
             ("DBUS_SESSION_BUS_ADDRESS", "unix:path=/nonexistent"),
             ("AWS_EC2_METADATA_DISABLED", "true"),
             ("AWS_ENDPOINT_URL", "http://127.0.0.1:1"),
+            ("MUAZ_NODE_MIRROR", "http://127.0.0.1:1"),
+            ("MUAZ_UV_MIRROR", "http://127.0.0.1:1"),
             // No name is looked up beyond the hosts file.
             ("RES_OPTIONS", "attempts:0"),
             ("AWS_ACCESS_KEY_ID", "AKIDEXAMPLE"),

@@ -52,6 +52,7 @@ class Chat {
   #closed = new AbortController();
   #transcript = new Transcript(field("transcript"), (approval, decision) => {
     this.post(`approvals/${approval}`, { decision }).catch(report);
+    field("text").focus();
   });
 
   /** @param {string} id */

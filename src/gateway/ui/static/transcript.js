@@ -64,7 +64,8 @@ export class Transcript {
       case "message":
         return this.#message(data);
       case "tool_call": {
-        const subject = Object.values(data.arguments)[0] ?? "";
+        const { command, pattern, path, url, query } = data.arguments;
+        const subject = command ?? pattern ?? path ?? url ?? query ?? "";
         const call = folded(`${data.name} ${String(subject).slice(0, 200)}`, JSON.stringify(data.arguments, null, 2));
         return void this.#calls.set(data.id, this.#root.appendChild(call));
       }

@@ -22,6 +22,7 @@ pub struct Workspace {
     /// The outermost directory that a hosted user cannot replace; `dir` is opened through it.
     anchor: PathBuf,
     private: Vec<PathBuf>,
+    stand_in: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -70,12 +71,38 @@ impl Workspace {
         let others = deployment.per_scope_dirs().into_iter();
         let others = others.filter(|shared| settings.boundary().is_none_or(|own| !own.starts_with(shared)));
         let private = deployment.private_paths().into_iter().chain(others).collect();
-        let workspace = Self { anchor: settings.boundary().unwrap_or(&dir).into(), dir, private };
+        let workspace = Self { anchor: settings.boundary().unwrap_or(&dir).into(), dir, private, stand_in: false };
         if workspace.is_private(&workspace.dir) {
             let cause = format!("{} is inside muaz's own state, so a session cannot work there", wanted.display());
             return Err(Error::invalid(cause));
         }
         Ok(workspace)
+    }
+
+    /// A stored session's directory. Under a workspace root a session outlives it: it may have been on a disk
+    /// that is gone, or on the machine that the session was exported from. The root then stands in.
+    pub fn reopen(deployment: &Deployment, settings: &Settings, dir: &Path) -> Result<Self> {
+        // Another machine may keep this scope's own workspace under another home.
+        let own = deployment.own_workspace();
+        let is_own = |root: &&Path| {
+            root.file_name() == own.file_name()
+                && root.parent().and_then(Path::extension) == Some("workspaces".as_ref())
+        };
+        let here = dir
+            .ancestors()
+            .find(is_own)
+            .filter(|_| deployment.hosted)
+            .and_then(|root| Some(settings.boundary()?.join(dir.strip_prefix(root).ok()?)));
+        Self::open(deployment, settings, Some(here.as_deref().unwrap_or(dir))).or_else(|error| {
+            match &settings.workspace_root {
+                Some(root) => Ok(Self { stand_in: true, ..Self::open(deployment, settings, Some(root))? }),
+                None => Err(error),
+            }
+        })
+    }
+
+    pub fn is_stand_in(&self) -> bool {
+        self.stand_in
     }
 
     pub fn dir(&self) -> &Path {
@@ -149,7 +176,9 @@ impl Workspace {
     pub fn stage(&self, path: &str) -> Result<Staged> {
         let (resolved, root) = (self.resolve(path)?, self.handle()?);
         let (parent, target) = match (resolved.parent(), resolved.file_name()) {
-            (Some(parent), Some(name)) if !resolved.is_dir() => (self.relative(parent), PathBuf::from(name)),
+            (Some(parent), Some(name)) if !resolved.is_dir() && !path.ends_with('/') => {
+                (self.relative(parent), PathBuf::from(name))
+            }
             _ => return Err(Error::invalid(format_args!("{path} is a directory"))),
         };
         let dir = root.create_dir_all(parent).and_then(|()| root.open_dir(parent)).at("write", path)?;

@@ -1,0 +1,156 @@
+//! Every connector with its remembered tools, as one value that is rebuilt only when something has changed.
+//!
+//! Tool lists are documents under `state/connectors/`. Whoever writes one then rewrites `generation`, so
+//! that a reader checks a fixed few stamps however many connectors there are.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::tool::{Tool, slug};
+use super::{Connector, registry};
+use crate::error::{Error, Result};
+use crate::secrets::Author;
+use crate::services::Services;
+use crate::store::local_files;
+use crate::{plugins, text};
+
+const GENERATION: &str = "state/connectors/generation";
+const IN_LOCAL_PLUGIN: &str = "plugins/local/mcp.json";
+/// The documents whose change makes a [`Known`] stale.
+pub const SOURCES: &[&str] = &[registry::FILE, IN_LOCAL_PLUGIN, GENERATION];
+
+pub struct Known {
+    pub entries: IndexMap<String, Arc<Entry>>,
+    /// By id and by wire name, which cannot clash since only an id has a slash.
+    tools: HashMap<String, Arc<Tool>>,
+}
+
+pub struct Entry {
+    pub name: String,
+    /// The file that it comes from.
+    pub file: String,
+    pub author: Author,
+    pub connector: Result<Connector>,
+    /// None until they have been learnt.
+    pub tools: Option<Vec<Arc<Tool>>>,
+    pub memory: Memory,
+}
+
+/// What muaz keeps about one connector.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    /// Of the connector when its tools were listed.
+    pub fingerprint: String,
+    /// It speaks only revisions that begin with `initialize`, so there is no need to ask for a newer one.
+    pub legacy: bool,
+    pub tools: Vec<Value>,
+    /// The tools enabled at the MCP gateway, each as it was defined when it was enabled.
+    pub enabled: BTreeMap<String, Value>,
+}
+
+fn document(name: &str) -> String {
+    format!("state/connectors/{}.json", slug(name))
+}
+
+impl Known {
+    pub async fn load(services: &Services) -> Result<Self> {
+        let (own, local) = tokio::try_join!(services.bytes(registry::FILE), services.bytes(IN_LOCAL_PLUGIN))?;
+        let mut files =
+            vec![(registry::FILE.to_owned(), Author::User, own), (IN_LOCAL_PLUGIN.into(), Author::User, local)];
+        for dir in services.deployment.defaults_dir.iter().cloned().chain(plugins::supplied_dirs(services)?) {
+            let path = dir.join(registry::FILE);
+            files.push((path.display().to_string(), Author::Operator, local_files::read(&path)?.unwrap_or_default()));
+        }
+        let mut listed = IndexMap::new();
+        for (file, author, bytes) in &files {
+            for (name, connector) in registry::parse(file, bytes)? {
+                let twice = || Err(Error::invalid(format_args!("{file}: there are two connectors named `{name}`")));
+                let keep_first = |(first, _, connector): &mut (&String, Author, Result<Connector>)| {
+                    if *first == file {
+                        *connector = twice();
+                    }
+                };
+                listed.entry(name.clone()).and_modify(keep_first).or_insert((file, *author, connector));
+            }
+        }
+        let entries = listed.into_iter().map(|(name, (file, author, connector))| async move {
+            let mut memory: Memory =
+                serde_json::from_slice(&services.bytes(&document(&name)).await?).unwrap_or_default();
+            let current = connector.as_ref().is_ok_and(|connector| connector.fingerprint() == memory.fingerprint);
+            let tools = std::mem::take(&mut memory.tools)
+                .into_iter()
+                .filter_map(|tool| Tool::new(&name, tool).ok().map(Arc::new));
+            let entry = Entry {
+                tools: current.then(|| tools.collect()),
+                name: name.clone(),
+                file: file.clone(),
+                author,
+                connector,
+                memory,
+            };
+            Result::<_>::Ok((name, Arc::new(entry)))
+        });
+        let entries: IndexMap<String, Arc<Entry>> = try_join_all(entries).await?.into_iter().collect();
+        let all = entries.values().flat_map(|entry| entry.usable_tools());
+        let tools = all.flat_map(|tool| [&tool.id, &tool.wire_name].map(|key| (key.clone(), tool.clone()))).collect();
+        Ok(Self { entries, tools })
+    }
+
+    pub fn entry(&self, name: &str) -> Result<&Arc<Entry>> {
+        self.entries.get(name).ok_or_else(|| {
+            Error::not_found(format_args!("there is no connector `{}`", text::head(name, 64)))
+                .hint("`muaz mcp list` shows them")
+        })
+    }
+
+    /// By `server/tool`, or by the name that models and `/mcp/direct` know it by.
+    pub fn tool(&self, key: &str) -> Option<&Arc<Tool>> {
+        self.tools.get(key)
+    }
+
+    /// Whether the MCP gateway offers a tool: it was enabled, and has not changed since.
+    pub fn is_enabled(&self, tool: &Tool) -> bool {
+        self.enabled_as(tool) == Some(&tool.definition)
+    }
+
+    pub fn enabled_as(&self, tool: &Tool) -> Option<&Value> {
+        self.entries.get(&tool.server)?.memory.enabled.get(&tool.name)
+    }
+}
+
+impl Entry {
+    pub fn is_on(&self) -> bool {
+        self.connector.as_ref().is_ok_and(|connector| connector.enabled)
+    }
+
+    pub fn usable_tools(&self) -> &[Arc<Tool>] {
+        self.tools.as_deref().filter(|_| self.is_on()).unwrap_or_default()
+    }
+}
+
+impl Memory {
+    pub async fn change(services: &Services, name: &str, change: impl Fn(&mut Self) + Sync) -> Result<()> {
+        let edit = |old: Option<&[u8]>| {
+            let mut memory = old.and_then(|old| serde_json::from_slice(old).ok()).unwrap_or_default();
+            change(&mut memory);
+            Ok(Some(text::to_json(&memory)))
+        };
+        services.store.documents.update(&document(name), edit).await?;
+        announce(services).await
+    }
+
+    pub async fn forget(services: &Services, name: &str) -> Result<()> {
+        services.store.documents.delete(&document(name)).await?;
+        announce(services).await
+    }
+}
+
+async fn announce(services: &Services) -> Result<()> {
+    services.store.documents.put(GENERATION, uuid::Uuid::new_v4().to_string().as_bytes()).await
+}

@@ -1,0 +1,258 @@
+//! muaz as an MCP client: the registry of connectors, and one pool that serves agents and the MCP gateway alike.
+//!
+//! A server starts at its first call, since its tools are remembered. A call is sent once, whatever happens.
+
+pub mod catalog;
+mod connection;
+mod entry;
+mod http;
+mod known;
+mod launch;
+mod learning;
+pub mod oauth;
+mod pool;
+pub mod registry;
+mod runtimes;
+mod stdio;
+mod tool;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+
+pub use self::connection::CallOptions;
+use self::connection::{Connection, Failure};
+pub use self::entry::{Connector, OAuthClient, Transport};
+pub use self::known::{Entry, Known, Memory};
+use self::launch::Plan;
+pub use self::launch::{Terms, admit};
+use self::learning::Attempt;
+use self::oauth::SignIn;
+pub use self::pool::Owner;
+use self::pool::{Busy, Live, Pool, too_slow};
+pub use self::runtimes::Runtime;
+use self::stdio::Server;
+pub use self::tool::{Tool, slug};
+use crate::error::{Code, Error, Result};
+use crate::redact::Secret;
+use crate::services::Services;
+use crate::store::Cached;
+
+/// The first start of an `npx` or `uvx` server installs its package.
+const START_SECS: u32 = 120;
+const CALL_SECS: u32 = 300;
+
+pub struct Connectors {
+    pub services: Arc<Services>,
+    known: Cached<Known>,
+    pool: Pool,
+    /// Why each connector last failed to connect in this process.
+    failures: Mutex<HashMap<String, Error>>,
+    attempts: Mutex<HashMap<String, Attempt>>,
+    /// Runtimes that could not be fetched, for which the ones on `PATH` stand in.
+    unfetchable: tokio::sync::Mutex<Vec<Runtime>>,
+}
+
+impl Connectors {
+    pub fn new(services: Arc<Services>) -> Arc<Self> {
+        let (known, pool, failures, attempts, unfetchable) = Default::default();
+        Arc::new(Self { services, known, pool, failures, attempts, unfetchable })
+    }
+
+    pub async fn known(&self) -> Result<Arc<Known>> {
+        self.known.get(&self.services.store.documents, known::SOURCES, Known::load(&self.services)).await
+    }
+
+    /// Calls a tool, and gives the server's result as it came. `check` is asked last, once any new connection
+    /// has shown what the server's tools are now.
+    pub async fn call(
+        self: &Arc<Self>,
+        owner: &Owner,
+        tool: &Tool,
+        arguments: Map<String, Value>,
+        terms: &Terms,
+        options: CallOptions,
+        check: impl FnOnce(&Known) -> Result<()>,
+    ) -> Result<Value> {
+        let entry = self.known().await?.entry(&tool.server)?.clone();
+        let busy = options.stop.run_until_cancelled(self.lease(owner, &entry, terms)).await;
+        let busy =
+            busy.ok_or_else(|| named(&entry, connection::failed("the call was cancelled before it was sent")))??;
+        check(&*self.known().await?)?;
+        let timeout = entry.connector.as_ref().map_err(Error::clone)?.timeout(CALL_SECS);
+        match busy.0.connection.call(&tool.name, arguments, timeout, options).await {
+            Ok(result) => Ok(result),
+            Err(mut failure) => {
+                if let Some(server) = busy.0.server.as_ref().filter(|_| failure.fatal) {
+                    failure.error = server.explain(failure.error).await;
+                }
+                let error = self.explain(&entry, failure).await;
+                let refused = matches!(error.code, Code::OauthLoginRequired | Code::CredentialMissing);
+                Err(if refused { error } else { error.hint("the call was sent, so the action may have happened") })
+            }
+        }
+    }
+
+    pub fn is_connected(&self, name: &str) -> bool {
+        self.pool.is_connected(name)
+    }
+
+    pub fn last_failure(&self, name: &str) -> Option<Error> {
+        lock(&self.failures).get(name).cloned()
+    }
+
+    /// Ends the connections that `wanted` picks, by owner and connector.
+    pub async fn close(&self, wanted: impl Fn(&Owner, &str) -> bool) {
+        self.pool.close(wanted).await;
+    }
+
+    async fn lease(self: &Arc<Self>, owner: &Owner, entry: &Arc<Entry>, terms: &Terms) -> Result<Busy> {
+        // Planned anew each time, so that a changed secret or setting takes effect.
+        let plan = Plan::new(&self.services, entry, terms).await.map_err(|error| named(entry, error))?;
+        let slot = self.pool.slot(owner, &entry.name);
+        let mut slot = slot.lock().await;
+        if let Some(live) = slot.as_ref().filter(|live| live.is_open() && live.digest == plan.digest()) {
+            return Ok(live.busy());
+        }
+        // A call may still be running on it; its server ends when the last one lets go.
+        slot.take().inspect(|stale| stale.closed.cancel());
+        let (idle, process) = (
+            Duration::from_secs(terms.settings.mcp_idle_timeout_secs.min(1 << 30)),
+            matches!(plan, Plan::Stdio { .. }),
+        );
+        self.pool.make_room(process, !process || !idle.is_zero()).await.map_err(|error| named(entry, error))?;
+        let (live, tools) = self.open(entry, plan, terms, entry.tools.is_some() && entry.memory.legacy).await?;
+        if process && !idle.is_zero() {
+            tokio::spawn(Live::close_when_idle(Arc::downgrade(&live), live.closed.clone(), idle));
+        }
+        // The gateway's consent is to a definition, so it must know of a change. An agent's list stays until `discover`.
+        if matches!(owner, Owner::Client(_)) {
+            self.remember(entry, &live, tools).await?;
+            self.follow_changes(entry.clone(), live.clone());
+        }
+        Ok(slot.insert(live).busy())
+    }
+
+    /// A new connection, and the tools that it lists.
+    async fn open(&self, entry: &Entry, plan: Plan, terms: &Terms, legacy: bool) -> Result<(Arc<Live>, Vec<Value>)> {
+        let patience = entry.connector.as_ref().map_err(Error::clone)?.timeout(START_SECS);
+        let opened = async {
+            let (connection, server) = self.connect(entry, &plan, terms, legacy, patience).await?;
+            let live = Live::new(connection, server, plan.digest());
+            match tokio::time::timeout(patience, live.connection.list_tools(patience))
+                .await
+                .unwrap_or_else(|_| Err(too_slow(patience)))
+            {
+                Ok(tools) => Ok((live, tools)),
+                Err(failure) if let Some(server) = &live.server => {
+                    Err(Failure { error: server.explain(failure.error).await, ..failure })
+                }
+                Err(failure) => Err(failure),
+            }
+        };
+        match Box::pin(opened).await {
+            Ok(opened) => {
+                lock(&self.failures).remove(&entry.name);
+                Ok(opened)
+            }
+            Err(failure) => {
+                let error = self.explain(entry, failure).await;
+                lock(&self.failures).insert(entry.name.clone(), error.clone());
+                Err(error)
+            }
+        }
+    }
+
+    async fn connect(
+        &self,
+        entry: &Entry,
+        plan: &Plan,
+        terms: &Terms,
+        legacy: bool,
+        patience: Duration,
+    ) -> Result<(Connection, Option<Server>), Failure> {
+        let services = &self.services;
+        match plan {
+            Plan::Http { url, headers, reach } => {
+                let sign_in = SignIn::new(services, entry, &terms.settings).ok();
+                let connect =
+                    |legacy| http::connect(&services.egress, url, headers.clone(), *reach, sign_in.clone(), legacy);
+                let either = async {
+                    match connect(legacy).await {
+                        // The server may have been upgraded since.
+                        Err(failure) if legacy && failure.challenge.is_none() => connect(false).await,
+                        outcome => outcome,
+                    }
+                };
+                Ok((tokio::time::timeout(patience, either).await.map_err(|_| too_slow(patience))??, None))
+            }
+            Plan::Stdio { argv, env, dir, allowance } => {
+                let argv: Vec<&str> = argv.iter().map(Secret::expose).collect();
+                let bin = self.runtime(argv[0], allowance.network).await?;
+                let path = bin.map(|bin| {
+                    format!(
+                        "{}:{}",
+                        bin.display(),
+                        services.deployment.environment.get("PATH").unwrap_or("/usr/bin:/bin")
+                    )
+                });
+                let offline =
+                    [("npm_config_offline", "true"), ("UV_OFFLINE", "1")].into_iter().filter(|_| !allowance.network);
+                let own = env.iter().map(|(name, value)| (name.as_str(), value.expose()));
+                let env: Vec<(&str, &str)> =
+                    path.as_deref().map(|path| ("PATH", path)).into_iter().chain(offline).chain(own).collect();
+                let start =
+                    |legacy| Server::start(&services.deployment, allowance, dir, (&argv, &env), legacy, patience);
+                let (connection, server) = match start(legacy).await {
+                    // Some old servers exit at a request that they do not know, and some new ones refuse `initialize`.
+                    Err(failure) if failure.fatal => start(!legacy).await.map_err(|_| failure)?,
+                    outcome => outcome?,
+                };
+                Ok((connection, Some(server)))
+            }
+        }
+    }
+
+    /// Where a managed runtime's programs are, fetching it if need be; `None` to go by `PATH`.
+    async fn runtime(&self, program: &str, online: bool) -> Result<Option<std::path::PathBuf>> {
+        let (Some(runtime), deployment) = (Runtime::providing(program), &self.services.deployment) else {
+            return Ok(None);
+        };
+        let mut unfetchable = self.unfetchable.lock().await;
+        if runtime.installed(deployment).is_none() && !unfetchable.contains(&runtime) {
+            let fetch = async {
+                if !online {
+                    return Err(Error::invalid(format_args!(
+                        "{} cannot be fetched under `network: none`",
+                        runtime.folder()
+                    )));
+                }
+                runtime.install(&self.services, &crate::downloads::reporter(&runtime.folder())).await
+            };
+            match fetch.await {
+                Err(error) if error.code != Code::BadChecksum && runtime.is_on_path(deployment) => {
+                    tracing::warn!("using the {program} on PATH: {error}");
+                    unfetchable.push(runtime);
+                }
+                outcome => outcome.map_err(|error| error.hint("see `muaz runtime install`"))?,
+            }
+        }
+        Ok(runtime.installed(deployment))
+    }
+
+    /// A failure as the user should read it. A demand for sign-in is noted for the next one.
+    async fn explain(&self, entry: &Entry, Failure { error, challenge, .. }: Failure) -> Error {
+        let Some(challenge) = challenge else { return named(entry, error) };
+        named(entry, oauth::login_required(&self.services, entry, challenge).await)
+    }
+}
+
+fn named(entry: &Entry, error: Error) -> Error {
+    error.within(format_args!("connector `{}`", entry.name))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,34 @@
+//! A value made from documents, and made again only when one of them has changed.
+
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+use tokio::sync::Mutex;
+
+use super::Documents;
+use crate::error::Result;
+
+pub struct Cached<T>(Mutex<Option<(Vec<String>, Arc<T>)>>);
+
+impl<T> Default for Cached<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T> Cached<T> {
+    /// The store is asked every time, so the value is never older than the call.
+    pub async fn get(
+        &self,
+        documents: &Documents,
+        sources: &[&str],
+        make: impl Future<Output = Result<T>>,
+    ) -> Result<Arc<T>> {
+        let stamps = try_join_all(sources.iter().map(|path| documents.port.stamp(path))).await?;
+        let mut cached = self.0.lock().await;
+        match &*cached {
+            Some((known, value)) if *known == stamps => Ok(value.clone()),
+            _ => Ok(cached.insert((stamps, Arc::new(make.await?))).1.clone()),
+        }
+    }
+}
