@@ -1,4 +1,4 @@
-"""What the benchmarks share: a scripted model, and a gateway in a throwaway home."""
+"""What the benchmarks and the conformance checks share: a scripted model, and a gateway in a throwaway home."""
 
 import http.client
 import json
@@ -25,8 +25,9 @@ class Model(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["content-length"]))
         last, _ = json.JSONDecoder().raw_decode(body[body.rindex(b'{"role"') :].decode())
-        delta = {"tool_calls": [{"function": json.loads(last["content"])}]} if last["role"] == "user" else None
-        chunk = {"choices": [{"delta": delta or {"content": "done"}}], "usage": {"prompt_tokens": 100}}
+        asked = last["role"] == "user"
+        delta: object = {"tool_calls": [{"function": json.loads(last["content"])}]} if asked else {"content": "done"}
+        chunk = {"choices": [{"delta": delta}], "usage": {"prompt_tokens": 100}}
         reply = f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n".encode()
         self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(reply), reply))
 
@@ -61,7 +62,7 @@ class Install:
         (self.work / "small.txt").write_text("a small file\n")
 
     def run(self, *arguments: str) -> None:
-        command = [self.binary, *arguments]
+        command = [str(self.binary), *arguments]
         subprocess.run(command, env=self.variables, cwd=self.work, input=b"", capture_output=True, check=True)
 
     @contextmanager

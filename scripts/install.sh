@@ -6,8 +6,12 @@ mkdir -p "$cache"
 
 # program NAME PACKAGE: prints the path of NAME, from PATH or else from conda-forge's PACKAGE.
 program() {
+    command -v "$1" || conda_program "$@"
+}
+
+# conda_program NAME PACKAGE: the same, whatever is on PATH.
+conda_program() {
     local name=$1 package=$2 dir=$cache/${2%%=*}
-    command -v "$name" && return
     if [ ! -x "$dir/bin/$name" ] && command -v micromamba >/dev/null; then
         echo "installing $package" >&2
         micromamba create -y -q -p "$dir" --override-channels -c conda-forge "$package" >&2
