@@ -44,6 +44,11 @@ impl Turn {
                 Verdict::Ask(call) => match self.preview(&call).await {
                     Ok(diff) => {
                         let ToolCall { id, name, arguments, .. } = open.call;
+                        // A person approves the real tool, even when it was reached through `execute_tool`.
+                        let (name, arguments) = match call {
+                            Call::Connector { tool, arguments } => (tool.wire_name.clone(), arguments.into()),
+                            _ => (name, arguments),
+                        };
 
                         self.log.record(Event::ApprovalRequired(Approval { id, name, arguments, diff }));
                     }
@@ -133,7 +138,8 @@ impl Turn {
 impl Log {
     /// Records a call's result. The audit log has `outcome`, or else whether it failed.
     pub(super) fn answer(&mut self, call: &ToolCall, Output { text, images, is_error }: Output, outcome: Option<&str>) {
-        self.audit("tool.call", &call.name, outcome.unwrap_or(if is_error { "error" } else { "ok" }));
+        let chosen = call.arguments["tool_id"].as_str().filter(|_| call.name == crate::ranking::EXECUTE);
+        self.audit("tool.call", chosen.unwrap_or(&call.name), outcome.unwrap_or(if is_error { "error" } else { "ok" }));
         self.record(Event::ToolResult { id: call.id.clone(), name: call.name.clone(), output: text, images, is_error });
     }
 

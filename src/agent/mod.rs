@@ -33,7 +33,9 @@ pub use self::feed::{Update, Updates};
 pub use self::view::{EventView, SessionView};
 use crate::audit::Actor;
 use crate::connectors::Connectors;
+use crate::error::{Code, Result};
 use crate::providers::{Image, Providers};
+use crate::ranking::Finder;
 use crate::services::Services;
 use crate::store::Sessions;
 use crate::tools::{Access, Grant};
@@ -73,6 +75,7 @@ pub struct Engine {
     pub services: Arc<Services>,
     pub providers: Providers,
     pub connectors: Arc<Connectors>,
+    pub finder: Arc<Finder>,
     cache: Cache,
     running: Mutex<HashMap<Uuid, Running>>,
     tasks: TaskTracker,
@@ -106,7 +109,24 @@ impl Engine {
     pub fn new(services: Arc<Services>) -> Arc<Self> {
         let (cache, running, tasks, interrupt) = Default::default();
         let (providers, connectors) = (Providers::new(services.clone()), Connectors::new(services.clone()));
-        Arc::new(Self { providers, connectors, services, cache, running, tasks, interrupt })
+        Arc::new(Self {
+            finder: Finder::new(connectors.clone()),
+            providers,
+            connectors,
+            services,
+            cache,
+            running,
+            tasks,
+            interrupt,
+        })
+    }
+
+    /// Makes a shutdown wait for work that is not a turn, as it waits for turns.
+    pub fn hold(&self) -> Result<impl Send + use<>> {
+        if self.is_closing() {
+            return Err(Code::ShuttingDown.error("this gateway is shutting down"));
+        }
+        Ok(self.tasks.token())
     }
 
     pub fn is_closing(&self) -> bool {

@@ -8,9 +8,9 @@ use futures_util::future::try_join_all;
 
 use super::Caller;
 use super::event::Context;
-use crate::connectors::Connectors;
 use crate::error::{Code, IoContext, Result, blocking};
 use crate::plugins::agents::Agent;
+use crate::ranking::Finder;
 use crate::services::Services;
 use crate::settings::Settings;
 use crate::settings::models::{Model, Models};
@@ -33,15 +33,15 @@ pub struct Setup {
 
 impl Setup {
     pub async fn load(
-        connectors: &Arc<Connectors>,
+        finder: &Arc<Finder>,
         settings: &Settings,
         models: &Models,
         info: &SessionInfo,
         caller: &Caller,
     ) -> Result<Self> {
-        let agent = Agent::load(&connectors.services, &info.agent).await?;
+        let agent = Agent::load(&finder.connectors.services, &info.agent).await?;
         Ok(Self {
-            toolbox: toolbox(connectors, settings, &agent, info, caller, models.key_variables()).await?,
+            toolbox: toolbox(finder, settings, &agent, info, caller, models.key_variables()).await?,
             models: models.for_agent(&[&agent.address, &agent.name])?,
             loaded_at: Instant::now(),
             agent,
@@ -50,9 +50,9 @@ impl Setup {
 
     /// Reads again whatever decides access.
     pub async fn refresh(&mut self, info: &SessionInfo, caller: &Caller) -> Result<()> {
-        let Toolbox { services, connectors, withheld, .. } = &self.toolbox;
+        let Toolbox { services, finder, withheld, .. } = &self.toolbox;
         let (settings, agent) = tokio::try_join!(services.settings(), Agent::load(services, &info.agent))?;
-        self.toolbox = toolbox(connectors, &settings, &agent, info, caller, withheld.clone()).await?;
+        self.toolbox = toolbox(finder, &settings, &agent, info, caller, withheld.clone()).await?;
         self.loaded_at = Instant::now();
         Ok(())
     }
@@ -99,18 +99,19 @@ pub async fn notebooks(services: &Services, info: &SessionInfo) -> Result<String
 }
 
 async fn toolbox(
-    connectors: &Arc<Connectors>,
+    finder: &Arc<Finder>,
     settings: &Settings,
     agent: &Agent,
     info: &SessionInfo,
     caller: &Caller,
     withheld: Vec<String>,
 ) -> Result<Toolbox> {
-    let services = &connectors.services;
+    let (connectors, services) = (&finder.connectors, &finder.connectors.services);
     Ok(Toolbox {
         services: services.clone(),
         session: info.id,
-        connectors: connectors.clone(),
+        finder: finder.clone(),
+        tool_search: agent.file.tool_search,
         known: if agent.file.tools.mcp.is_empty() { None } else { Some(connectors.known().await) },
         access: Arc::new(Access::new(settings, agent, caller.ceiling.clone())),
         workspace: Arc::new(Workspace::reopen(&services.deployment, settings, &info.working_dir)?),

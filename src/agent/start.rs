@@ -104,7 +104,7 @@ impl Engine {
         };
         let rest = async {
             tokio::try_join!(
-                Setup::load(&self.connectors, &settings, &models, &info, &caller),
+                Setup::load(&self.finder, &settings, &models, &info, &caller),
                 notebooks,
                 Allowance::load(&services.store, settings.budget)
             )

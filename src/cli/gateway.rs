@@ -4,26 +4,31 @@ use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 
+use super::output::Format;
+use super::{clients, service};
 use crate::deployment::Deployment;
-use crate::error::{Code, Error, Result};
-use crate::gateway::{Credentials, Gateway, TokenSource};
+use crate::error::{Code, Result};
+use crate::gateway::{Credentials, Gateway, Presence, TokenSource, reachable};
 use crate::services::Services;
 
-/// Serve the browser UI and the HTTP API
+/// Serve the browser UI, the HTTP API and the MCP gateway
 #[derive(clap::Args)]
 #[group(skip)]
 #[command(after_help = "\
 Examples:
   muaz gateway
   muaz gateway --host 0.0.0.0 --port 8080
-  muaz gateway link")]
+  muaz gateway start && muaz gateway link")]
 pub struct Args {
     /// The address to listen on
-    #[arg(long, default_value = "127.0.0.1")]
+    #[arg(long, global = true, default_value = "127.0.0.1")]
     host: String,
     /// [default: PORT, or `port` in config.yaml, or 47321]
     #[arg(long, global = true)]
     port: Option<u16>,
+    /// Leave the terminal's session, for `start`
+    #[arg(long, hide = true)]
+    detached: bool,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -32,9 +37,34 @@ pub struct Args {
 enum Command {
     /// Print a link that signs in to the browser UI, good for 15 minutes
     Link,
+    /// Start it in the background, and return once it answers
+    Start,
+    /// Stop it, and return once it has gone
+    Stop,
+    /// Show whether it is running, its connectors and tools, and recent activity
+    Status(Format),
+    /// Print a systemd unit or launchd plist that runs it; nothing is installed
+    ServiceFile,
 }
 
 pub async fn run(deployment: Deployment, args: Args, home: Option<&Path>) -> Result<()> {
+    let port = args.port.into_iter().flat_map(|port| ["--port".into(), port.to_string()]);
+    let listen: Vec<String> = ["--host".into(), args.host.clone()].into_iter().chain(port).collect();
+    match args.command {
+        Some(Command::Start) => service::start(&deployment, &listen).await,
+        Some(Command::Stop) => service::stop(&deployment).await,
+        Some(Command::Status(format)) => {
+            service::status(&super::engine(Ok(deployment)).await?.connectors, format).await
+        }
+        Some(Command::ServiceFile) => service::file(&deployment, &listen),
+        Some(Command::Link) | None => serve(deployment, args, home).await,
+    }
+}
+
+async fn serve(deployment: Deployment, args: Args, home: Option<&Path>) -> Result<()> {
+    if args.detached {
+        rustix::process::setsid().map_err(|error| Code::Io.error(error))?;
+    }
     let (services, site) = Services::connect(deployment).await?;
     let (checked, settings, models) = tokio::join!(site.check(&services.store), services.settings(), services.models());
     let settings = checked.and(settings)?;
@@ -45,11 +75,9 @@ pub async fn run(deployment: Deployment, args: Args, home: Option<&Path>) -> Res
     let credentials = Credentials::load(&services).await?;
 
     if let Some(Command::Link) = args.command {
-        if credentials.source == TokenSource::Unkept {
-            return Err(Error::not_found("there is no saved token to make a link from")
-                .hint("set MUAZ_GATEWAY_TOKEN as the gateway has it"));
-        }
-        say!("{}", credentials.link(&base(&deployment, (Ipv4Addr::LOCALHOST, port).into())));
+        let running = Presence::find(&deployment).filter(|_| args.port.is_none());
+        let address = running.map_or((Ipv4Addr::LOCALHOST, port).into(), |running| running.address);
+        say!("{}", clients::kept(credentials)?.link(&base(&deployment, address)));
         return Ok(());
     }
 
@@ -87,9 +115,7 @@ pub async fn run(deployment: Deployment, args: Args, home: Option<&Path>) -> Res
     gateway.run(announce).await
 }
 
-fn base(deployment: &Deployment, mut address: SocketAddr) -> String {
-    if address.ip().is_unspecified() {
-        address.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
+fn base(deployment: &Deployment, address: SocketAddr) -> String {
+    let address = reachable(address);
     deployment.public_url.as_ref().map_or_else(|| format!("http://{address}/"), ToString::to_string)
 }

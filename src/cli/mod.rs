@@ -5,6 +5,8 @@ mod output;
 
 mod agents;
 mod auth;
+mod bridge;
+mod clients;
 mod config;
 mod gateway;
 mod logging;
@@ -18,6 +20,7 @@ mod repl;
 mod run;
 mod runtime;
 mod secrets;
+mod service;
 mod sessions;
 mod turn_view;
 
@@ -78,6 +81,10 @@ enum Command {
     Sessions(sessions::Command),
     #[command(subcommand)]
     Mcp(mcp::Command),
+    #[command(flatten)]
+    Clients(clients::Command),
+    #[command(flatten)]
+    Bridge(bridge::Command),
     #[command(subcommand)]
     Runtime(runtime::Command),
     #[command(subcommand)]
@@ -144,6 +151,10 @@ async fn dispatch(Cli { home, repl, command }: Cli) -> Result<()> {
         Some(Command::Agents(command)) => agents::run(&open(deployment).await?.0, command).await,
         Some(Command::Sessions(command)) => sessions::run(&*engine(deployment).await?, command).await,
         Some(Command::Mcp(command)) => mcp::run(&engine(deployment).await?.connectors, command).await,
+        Some(Command::Clients(command)) => clients::run(engine(deployment).await?, command).await,
+        Some(Command::Bridge(command)) => {
+            with_engine(deployment, async |engine| bridge::run(engine, command).await).await
+        }
         Some(Command::Runtime(command)) => runtime::run(deployment?, command).await,
         Some(Command::Config(command)) => config::run(&open(deployment).await?.0, command).await,
         Some(Command::Secret(command)) => secrets::run(open(deployment).await?, command).await,

@@ -145,7 +145,12 @@ impl Memory {
         announce(services).await
     }
 
+    pub fn vectors_document(name: &str) -> String {
+        format!("state/vectors/{}", slug(name))
+    }
+
     pub async fn forget(services: &Services, name: &str) -> Result<()> {
+        services.store.documents.delete(&Self::vectors_document(name)).await?;
         services.store.documents.delete(&document(name)).await?;
         announce(services).await
     }

@@ -2,6 +2,7 @@
 //!
 //! A server starts at its first call, since its tools are remembered. A call is sent once, whatever happens.
 
+mod arguments;
 pub mod catalog;
 mod connection;
 mod entry;
@@ -22,9 +23,10 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-pub use self::connection::CallOptions;
-use self::connection::{Connection, Failure};
+use self::connection::Failure;
+pub use self::connection::{CallOptions, Connection};
 pub use self::entry::{Connector, OAuthClient, Transport};
+pub use self::http::connect as connect_http;
 pub use self::known::{Entry, Known, Memory};
 use self::launch::Plan;
 pub use self::launch::{Terms, admit};

@@ -10,7 +10,7 @@ use crate::downloads::{self, Progress};
 use crate::error::{Code, Error, IoContext, Result, blocking};
 use crate::services::Services;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Runtime {
     Node,

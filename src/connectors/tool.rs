@@ -5,6 +5,8 @@ use std::sync::OnceLock;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
+use super::arguments::Schema;
+use crate::error::Result;
 use crate::providers::ToolDefinition;
 use crate::text;
 
@@ -21,6 +23,7 @@ pub struct Tool {
     /// Exactly as the server gave it.
     pub definition: Value,
     digest: OnceLock<[u8; 32]>,
+    compiled: OnceLock<Schema>,
 }
 
 impl Tool {
@@ -35,7 +38,15 @@ impl Tool {
             return Err(format!("the input of `{}` is not an object", text::head(&name, 128)));
         }
         let (id, wire_name) = (format!("{server}/{name}"), wire_name(server, &name));
-        Ok(Self { server: server.into(), name, id, wire_name, definition, digest: OnceLock::new() })
+        Ok(Self {
+            server: server.into(),
+            name,
+            id,
+            wire_name,
+            definition,
+            digest: OnceLock::new(),
+            compiled: OnceLock::new(),
+        })
     }
 
     pub fn description(&self) -> &str {
@@ -44,6 +55,11 @@ impl Tool {
 
     pub fn schema(&self) -> &Value {
         &self.definition["inputSchema"]
+    }
+
+    /// Gives the arguments back if they fit its schema.
+    pub fn check(&self, arguments: Map<String, Value>) -> Result<Map<String, Value>> {
+        self.compiled.get_or_init(|| Schema::compile(self.schema())).check(&self.id, arguments)
     }
 
     /// Of the whole definition, whatever the order of its keys.

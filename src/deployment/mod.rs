@@ -22,6 +22,8 @@ use crate::redact::{self, Secret};
 
 /// In the scope's directory: the admin token, where `MUAZ_GATEWAY_TOKEN` is not set.
 pub const TOKEN_FILE: &str = "gateway-token";
+pub const SERVICE_RECORD: &str = "service.json";
+pub const SERVICE_LOG: &str = "service.log";
 
 pub struct Deployment {
     pub home: PathBuf,
@@ -107,6 +109,8 @@ pub struct Proxies {
 pub struct Mirrors {
     pub node: String,
     pub uv: String,
+    pub models: String,
+    pub jev: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -147,6 +151,8 @@ impl Deployment {
             mirrors: Mirrors {
                 node: read_mirror(&mut vars, "MUAZ_NODE_MIRROR", "https://nodejs.org/download/release"),
                 uv: read_mirror(&mut vars, "MUAZ_UV_MIRROR", "https://github.com/astral-sh/uv/releases/download"),
+                models: read_mirror(&mut vars, "HF_ENDPOINT", "https://huggingface.co"),
+                jev: read_mirror(&mut vars, "TYPESAFE_BASE_URL", "https://api.typesafe.ai"),
             },
             user_env: vars.list("MUAZ_USER_ENV").unwrap_or_default(),
             local_model_access: vars.choice("MUAZ_LOCAL_MODEL_ACCESS", &access).unwrap_or(LocalModelAccess::Direct),

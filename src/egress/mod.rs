@@ -171,6 +171,17 @@ pub fn sensitive_header(name: &str, value: &str) -> Result<header::HeaderValue> 
     Ok(value)
 }
 
+/// How long a server asks to be left alone, in seconds or until a date.
+pub fn retry_after(headers: &header::HeaderMap) -> Option<Duration> {
+    let value = headers.get(header::RETRY_AFTER)?.to_str().ok()?;
+    match value.trim().parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => {
+            jiff::fmt::rfc2822::parse(value).ok()?.timestamp().duration_since(jiff::Timestamp::now()).try_into().ok()
+        }
+    }
+}
+
 pub fn failure(url: &Url, error: reqwest::Error) -> Error {
     let error = error.without_url();
     let mut sources = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());

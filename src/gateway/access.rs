@@ -14,6 +14,7 @@ use super::credentials::Pass;
 use super::{App, Shared, reply};
 use crate::audit::Actor;
 use crate::error::{Code, Result};
+use crate::mcp_gateway::clients::{Client, Role};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; \
                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -40,11 +41,34 @@ pub async fn guard(State(app): State<App>, mut request: Request, next: Next) -> 
 
 /// Wraps every route but the public ones, and tells handlers who is calling.
 pub async fn authenticate(State(app): State<App>, mut request: Request, next: Next) -> Result<Response> {
-    let actor = app
-        .identify(request.headers())
-        .ok_or_else(|| Code::Unauthorized.error("send the gateway's token, as `Authorization: Bearer TOKEN`"))?;
+    let headers = request.headers();
+    let (actor, client) = match (app.identify(headers), bearer(headers)) {
+        (Some(actor), _) => (actor, Some(Client::admin())),
+        (None, Some(token)) => (Actor::Api, app.mcp.clients.with_token(token).await?),
+        (None, None) => (Actor::Anonymous, None),
+    };
+    let client = client.ok_or_else(|| {
+        Code::Unauthorized
+            .error("send a token that has not been revoked, as `Authorization: Bearer TOKEN`")
+            .hint("`muaz token NAME` prints one")
+    })?;
+    let path = request.uri().path();
+    let under = |root: &str| path.strip_prefix(root).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+    match client.role {
+        Role::Agent if !under("/mcp") => return Err(Code::Forbidden.error("this token is for /mcp only")),
+        Role::Chat if !under("/api/sessions") && !under("/v1") => {
+            return Err(Code::Forbidden.error("this token is for /api/sessions and /v1 only"));
+        }
+        Role::Admin | Role::Agent | Role::Chat => {}
+    }
     request.extensions_mut().insert(actor);
+    request.extensions_mut().insert(client);
     Ok(next.run(request).await)
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = text(headers, header::AUTHORIZATION)?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token)
 }
 
 fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
@@ -52,11 +76,9 @@ fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
 }
 
 impl Shared {
+    /// Only the admin is known here.
     pub(super) fn identify(&self, headers: &HeaderMap) -> Option<Actor> {
-        let bearer = text(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' '));
-        if bearer
-            .is_some_and(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer") && self.credentials.is_token(token))
-        {
+        if bearer(headers).is_some_and(|token| self.credentials.is_token(token)) {
             return Some(Actor::Api);
         }
         let mut cookies =

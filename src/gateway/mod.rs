@@ -1,9 +1,11 @@
-//! The HTTP front end: the API, the OpenAI-compatible API and the browser UI, for one scope.
+//! The HTTP front end: the API, the OpenAI-compatible API, the MCP endpoints and the browser UI, for one scope.
 
 mod access;
 mod api;
 mod credentials;
+mod mcp;
 mod openai;
+mod presence;
 mod reply;
 mod request;
 mod server;
@@ -22,8 +24,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
 pub use self::credentials::{Credentials, TokenSource};
+pub use self::presence::{Presence, reachable};
 use crate::agent::Engine;
 use crate::error::{Code, Error, Result};
+use crate::mcp_gateway::McpGateway;
 use crate::services::Services;
 
 /// An idle gateway learns of a purge within this. No write depends on it.
@@ -37,6 +41,8 @@ struct Shared {
     engine: Arc<Engine>,
     services: Arc<Services>,
     credentials: Credentials,
+    mcp: Arc<McpGateway>,
+    running: mcp::Running,
     on_loopback: bool,
 }
 
@@ -61,16 +67,20 @@ impl Gateway {
                 .error("MUAZ_SCOPE is not set, so every gateway on this database would share one tenant")
                 .hint("set it, to `local` if that is what you mean"));
         }
-        let app = Arc::new(Shared { engine: Engine::new(services.clone()), services, credentials, on_loopback });
+        let engine = Engine::new(services.clone());
+        let (mcp, running) = (McpGateway::new(engine.finder.clone()), mcp::Running::default());
+        let app = Arc::new(Shared { engine, mcp, running, services, credentials, on_loopback });
         Ok(Self { app, listener, address })
     }
 
     /// Serves until SIGTERM or SIGINT, or until the scope is purged. `ready` is called once signals are heard.
     pub async fn run(self, ready: impl FnOnce(&Credentials)) -> Result<()> {
-        let Self { app, listener, .. } = self;
+        let Self { app, listener, address } = self;
         let listen = |kind| signal(kind).map_err(|error| Code::Io.error(error));
         let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
         ready(&app.credentials);
+        // Left open until the process ends, which is what `muaz gateway stop` waits for.
+        std::mem::forget(Presence::announce(&app.services.deployment, address));
         // Requests are still answered while turns drain: probes, cancels, and clients picking a turn up again.
         let lifetime = async {
             let outcome = tokio::select! {
@@ -93,6 +103,7 @@ impl Gateway {
 fn router(app: &App) -> Router {
     let private = api::router()
         .merge(openai::router())
+        .merge(mcp::router(app))
         .route_layer(middleware::from_fn_with_state(app.clone(), access::authenticate));
     let routes = Router::new()
         .route("/healthz", get(async || Json(json!({"status": "ok"}))))

@@ -37,13 +37,21 @@ impl IntoResponse for Error {
     fn into_response(self) -> Response {
         use Code::*;
         let status = match self.code {
-            InvalidRequest | InvalidSettings | Pinned | NoModel | CredentialMissing | OauthLoginRequired
-            | ContextOverflow | MaxSteps => StatusCode::BAD_REQUEST,
+            InvalidRequest
+            | InvalidSettings
+            | Pinned
+            | NoModel
+            | CredentialMissing
+            | OauthLoginRequired
+            | ContextOverflow
+            | MaxSteps
+            | InvalidArguments
+            | InvalidOrExpiredSelection => StatusCode::BAD_REQUEST,
             Unauthorized => StatusCode::UNAUTHORIZED,
             Forbidden => StatusCode::FORBIDDEN,
-            NotFound => StatusCode::NOT_FOUND,
+            NotFound | UnknownTool => StatusCode::NOT_FOUND,
             MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
-            AlreadyExists | AlreadyDecided | TurnRunning | LeaseLost => StatusCode::CONFLICT,
+            AlreadyExists | AlreadyDecided | TurnRunning | LeaseLost | SchemaChangedRediscover => StatusCode::CONFLICT,
             ScopePurged => StatusCode::GONE,
             TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             BudgetExceeded => StatusCode::TOO_MANY_REQUESTS,
@@ -53,7 +61,7 @@ impl IntoResponse for Error {
             StoreUnavailable | SecretsUnavailable | SandboxUnavailable | ShuttingDown => {
                 StatusCode::SERVICE_UNAVAILABLE
             }
-            InvalidEnvironment | WrongKey | StoreDamaged | Io | Internal => {
+            InvalidEnvironment | WrongKey | StoreDamaged | ServiceStartFailed | Io | Internal => {
                 tracing::warn!("a request failed: {self}");
                 StatusCode::INTERNAL_SERVER_ERROR
             }

@@ -39,7 +39,8 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
         let optional = request.method() == http::Method::POST;
-        let bytes = chunks(request, MAX_BODY_MIB)?.try_collect::<Vec<Bytes>>().await?.concat();
+        let (head, body) = request.into_parts();
+        let bytes = chunks(&head.headers, body, MAX_BODY_MIB)?.try_collect::<Vec<Bytes>>().await?.concat();
         let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
         let mut json =
             serde_json::Deserializer::from_slice(if optional && bytes.trim_ascii().is_empty() { b"{}" } else { bytes });
@@ -55,13 +56,17 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
 }
 
 /// A body's chunks. One that says it is too large is refused before any is read.
-pub fn chunks(request: Request, limit_mib: usize) -> Result<BoxStream<'static, Result<Bytes>>> {
+pub fn chunks(
+    headers: &http::HeaderMap,
+    body: axum::body::Body,
+    limit_mib: usize,
+) -> Result<BoxStream<'static, Result<Bytes>>> {
     let check = move |bytes: usize| match bytes > limit_mib << 20 {
         true => Err(Code::TooLarge.error(format_args!("the body is over the limit of {limit_mib} MiB"))),
         false => Ok(bytes),
     };
-    check(request.headers().get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok()).unwrap_or(0))?;
-    let chunks = stream::try_unfold((request.into_body().into_data_stream(), 0), move |(mut body, total)| async move {
+    check(headers.get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok()).unwrap_or(0))?;
+    let chunks = stream::try_unfold((body.into_data_stream(), 0), move |(mut body, total)| async move {
         let silent = |_| Error::invalid(format_args!("the body stopped arriving for {} seconds", SILENCE.as_secs()));
         let Some(chunk) = tokio::time::timeout(SILENCE, body.next()).await.map_err(silent)? else { return Ok(None) };
         let chunk = chunk.map_err(|error| Error::invalid(format_args!("the body was cut off: {error}")))?;

@@ -7,10 +7,13 @@ use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::audit::Actor;
+use crate::audit::{Actor, Audit};
 use crate::connectors::{Connectors, Memory, Tool};
 use crate::error::{Error, Result};
+use crate::mcp_gateway::ACTIVITY;
+use crate::services::Services;
 use crate::settings::ToolName;
+use crate::store::{Entry, Stream};
 
 #[derive(Serialize, ToSchema)]
 pub struct ConnectorTool {
@@ -89,4 +92,11 @@ pub async fn set_enabled(connectors: &Connectors, actor: Actor, ids: &[String], 
         services.audited(actor, if on { "tool.enable" } else { "tool.disable" }, id, Ok(())).await?;
     }
     Ok(chosen.values().map(BTreeMap::len).sum())
+}
+
+/// The gateway's searches and calls among the audit log's last thousand records, newest first.
+pub async fn activity(services: &Services) -> Result<Vec<Entry<Audit>>> {
+    let mut entries = services.store.journal.page::<Audit>(Stream::Audit, None, 1000).await?.items;
+    entries.retain(|entry| entry.body.action.starts_with(ACTIVITY));
+    Ok(entries)
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use crate::deployment::{Deployment, Scope, TOKEN_FILE};
+use crate::deployment::{Deployment, SERVICE_LOG, SERVICE_RECORD, Scope, TOKEN_FILE};
 use crate::error::{Error, Result};
 use crate::services::Services;
 use crate::store::{Census, Site, local_files};
@@ -52,7 +52,10 @@ pub async fn purge(services: &Services, site: &Site) -> Result<Receipt> {
 }
 
 fn local_paths(deployment: &Deployment) -> Vec<PathBuf> {
-    let own = deployment.state_dir().into_iter().flat_map(|dir| [dir.join(TOKEN_FILE), dir.join("cache")]);
+    let own = deployment
+        .state_dir()
+        .into_iter()
+        .flat_map(|dir| [TOKEN_FILE, SERVICE_RECORD, SERVICE_LOG, "cache"].map(|name| dir.join(name)));
     // Only the runtimes that no other scope can be sharing.
     let runtimes = (deployment.runtime_dir.is_none() && !deployment.scope.is_local()).then(|| deployment.runtimes());
     own.chain(runtimes)

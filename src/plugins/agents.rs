@@ -27,6 +27,7 @@ pub struct AgentFile {
     prompt: Option<String>,
     prompt_file: Option<String>,
     pub tools: AgentTools,
+    pub tool_search: ToolSearch,
     skills: Skills,
     pub web_tools: WebOverrides,
     pub network: Network,
@@ -40,6 +41,18 @@ pub struct AgentTools {
     pub built_in: BTreeMap<BuiltIn, Rule>,
     /// Only the connectors named here are attached.
     pub mcp: BTreeMap<String, ConnectorRule>,
+}
+
+/// Whether the model is shown `find_tool` and `execute_tool` in place of the connectors' tools.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolSearch {
+    #[default]
+    Auto,
+    #[serde(alias = "true")]
+    On,
+    #[serde(alias = "false")]
+    Off,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::HeaderMap;
-use jiff::Timestamp;
+
 use serde_json::Value;
 
 use crate::error::{Code, Error};
@@ -48,12 +48,7 @@ impl Failure {
         let body = serde_json::from_str(&body).unwrap_or(Value::String(body.into()));
         let mut failure = Self::classify(status, &format!("HTTP {status}"), &body);
         failure.retry = header("x-should-retry").and_then(|value| value.parse().ok()).unwrap_or(failure.retry);
-        failure.retry_after = header("retry-after").and_then(|value| match value.trim().parse() {
-            Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-            Err(_) => {
-                jiff::fmt::rfc2822::parse(value).ok()?.timestamp().duration_since(Timestamp::now()).try_into().ok()
-            }
-        });
+        failure.retry_after = crate::egress::retry_after(headers);
         failure
     }
 

@@ -32,6 +32,13 @@ pub(super) trait DocumentPort: Send + Sync {
     async fn stamp(&self, path: &str) -> Result<String> {
         Ok(self.get(path).await?.map(|document| document.version).unwrap_or_default())
     }
+    /// Makes an empty document unless there is one; tells whether it did.
+    async fn mark(&self, path: &str) -> Result<bool> {
+        self.swap(path, None, Some(Bytes::new())).await
+    }
+    async fn unmark(&self, path: &str) -> Result<()> {
+        self.swap(path, self.get(path).await?.as_ref(), None).await.map(drop)
+    }
     /// The paths that begin with `prefix`, in byte order.
     async fn list(&self, prefix: &str) -> Result<Vec<String>>;
 }
@@ -82,6 +89,18 @@ impl Documents {
 
     pub async fn put(&self, path: &str, bytes: &[u8]) -> Result<()> {
         self.update(path, |_| Ok(Some(bytes.to_vec()))).await
+    }
+
+    /// Makes an empty document; of all who try, in any process, one is told `true`. It outlasts a kill, but is not synced.
+    pub async fn mark(&self, path: &str) -> Result<bool> {
+        (self.check_path)(path)?;
+        self.fence.admit().await?;
+        self.port.mark(path).await
+    }
+
+    pub async fn unmark(&self, path: &str) -> Result<()> {
+        (self.check_path)(path)?;
+        self.port.unmark(path).await
     }
 
     /// Tells whether there was anything to delete.

@@ -58,6 +58,10 @@ impl Access {
 
     /// `Auto` to run it, `Ask` to ask a person, `Off` to refuse it.
     pub fn decide<'a>(&self, call: &Call, workspace: &Workspace, grants: impl IntoIterator<Item = &'a Grant>) -> Level {
+        // It shows only the tools that are not off.
+        if matches!(call, Call::Find(_)) {
+            return Level::Auto;
+        }
         let matches = |pattern: &Pattern| self.matches(pattern, call.subject(), workspace);
         let levels = self.chain().map(|access| match access.rule(&call.tool()) {
             Rule { level: Level::Ask, allow_when } if allow_when.iter().any(matches) => Level::Auto,

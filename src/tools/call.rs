@@ -9,6 +9,7 @@ use super::memory::{Action, Notebook};
 use crate::connectors::Tool;
 use crate::error::{Error, Result};
 use crate::providers::ToolDefinition;
+use crate::ranking::{FIND, Query};
 use crate::settings::config::PageFormat;
 use crate::settings::{BuiltIn, ToolName};
 use crate::text;
@@ -68,6 +69,8 @@ pub enum Call {
         tool: Arc<Tool>,
         arguments: Map<String, Value>,
     },
+    #[serde(skip)]
+    Find(Query),
 }
 
 /// What a pattern is matched against.
@@ -82,9 +85,7 @@ pub enum Subject<'a> {
 impl Call {
     pub(super) fn parse(name: &str, arguments: &Value) -> Result<Self> {
         BuiltIn::named(name).map_err(Error::invalid)?;
-        serde_path_to_error::deserialize(json!({name: arguments})).map_err(|error| {
-            Error::invalid(format_args!("wrong arguments for {}", text::one_line(&error.to_string(), 400)))
-        })
+        read(&json!({name: arguments}), "")
     }
 
     pub fn tool(&self) -> ToolName {
@@ -103,7 +104,7 @@ impl Call {
                 | Self::ListDir { .. }
                 | Self::Search { .. }
                 | Self::Memory { action: Action::Read, .. }
-        ) || matches!(self, Self::FetchWebpage { .. } | Self::WebSearch { .. })
+        ) || matches!(self, Self::FetchWebpage { .. } | Self::WebSearch { .. } | Self::Find(_))
     }
 
     fn describe(&self) -> (ToolName, Subject<'_>) {
@@ -119,6 +120,7 @@ impl Call {
             Self::WebSearch { query } => (BuiltIn::WebSearch, Subject::Text(query)),
             Self::Memory { notebook, .. } => (BuiltIn::Memory, Subject::Text(notebook.name())),
             Self::Delegate { agent, .. } => (BuiltIn::Delegate, Subject::Text(agent)),
+            Self::Find(query) => return (ToolName::Connector(FIND.into()), Subject::Text(&query.task)),
             Self::Connector { tool, arguments } => {
                 // Its main argument is the first that its schema requires.
                 let main = tool.schema()["required"][0].as_str().and_then(|name| arguments.get(name)?.as_str());
@@ -127,6 +129,13 @@ impl Call {
         };
         (ToolName::BuiltIn(tool), subject)
     }
+}
+
+/// `name` is the tool's, unless the path to the fault begins with it.
+pub(super) fn read<'a, T: Deserialize<'a>>(arguments: &'a Value, name: &str) -> Result<T> {
+    serde_path_to_error::deserialize(arguments).map_err(|error| {
+        Error::invalid(format_args!("wrong arguments for {}", text::one_line(&format!("{name} {error}"), 400)))
+    })
 }
 
 impl<'a> Subject<'a> {

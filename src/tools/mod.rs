@@ -7,6 +7,7 @@ mod call;
 mod command_line;
 mod connector;
 mod edit;
+mod finding;
 mod html;
 pub mod memory;
 mod read;
@@ -22,10 +23,12 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::access::{Access, Grant};
 pub use self::call::{Call, definition};
-use crate::connectors::{CallOptions, Connectors, Entry, Known, Owner, Terms, Tool};
+use crate::connectors::{CallOptions, Entry, Known, Owner, Terms, Tool};
 use crate::error::{Code, Error, Result, blocking};
+use crate::plugins::agents::ToolSearch;
 use crate::process::Allowance;
 use crate::providers::{Image, ToolDefinition};
+use crate::ranking::{EXECUTE, FIND, Finder};
 use crate::services::Services;
 use crate::settings::{BuiltIn, Level, ToolName};
 use crate::workspace::Workspace;
@@ -47,7 +50,8 @@ pub struct Toolbox {
     pub workspace: Arc<Workspace>,
     pub agent_name: String,
     pub session: uuid::Uuid,
-    pub connectors: Arc<Connectors>,
+    pub finder: Arc<Finder>,
+    pub tool_search: ToolSearch,
     /// None for an agent that names no connector. An error here must not stop its other tools.
     pub known: Option<Result<Arc<Known>>>,
     /// Variables that hold providers' keys.
@@ -77,7 +81,12 @@ impl Toolbox {
     pub fn definitions(&self) -> Vec<ToolDefinition> {
         let built_in =
             BuiltIn::ALL.into_iter().filter(|tool| self.access.level(&ToolName::BuiltIn(*tool)) > Level::Off);
-        built_in.map(definition).chain(self.connector_tools().map(|tool| tool.for_model())).collect()
+        let connectors = if self.searches() {
+            self.search_definitions().into()
+        } else {
+            self.connector_tools().map(|tool| tool.for_model()).collect::<Vec<_>>()
+        };
+        built_in.map(definition).chain(connectors).collect()
     }
 
     pub fn parse(&self, name: &str, arguments: &Value) -> Result<Call> {
@@ -86,6 +95,8 @@ impl Toolbox {
                 tool: tool.clone(),
                 arguments: arguments.as_object().cloned().unwrap_or_default(),
             }),
+            None if name == FIND && self.searches() => call::read(arguments, name).map(Call::Find),
+            None if name == EXECUTE && self.searches() => self.chosen(arguments),
             None => Call::parse(name, arguments),
         }
     }
@@ -108,8 +119,8 @@ impl Toolbox {
             }
         }
         if !unlearnt.is_empty() {
-            problems.extend(self.connectors.learn(&unlearnt, &self.terms()).await);
-            self.known = Some(self.connectors.known().await);
+            problems.extend(self.finder.connectors.learn(&unlearnt, &self.terms()).await);
+            self.known = Some(self.finder.connectors.known().await);
         }
         problems
     }
@@ -182,9 +193,11 @@ impl Toolbox {
             Call::Connector { tool, arguments } => {
                 let (owner, options) =
                     (Owner::Session(self.session), CallOptions { stop: stop.clone(), progress: None });
-                let result = self.connectors.call(&owner, &tool, arguments, &self.terms(), options, |_| Ok(())).await?;
+                let result =
+                    self.finder.connectors.call(&owner, &tool, arguments, &self.terms(), options, |_| Ok(())).await?;
                 Ok(connector::output(&result))
             }
+            Call::Find(query) => self.find(&query).await,
             Call::Delegate { .. } => Err(Code::Internal.error("only the turn loop can delegate")),
         }
     }

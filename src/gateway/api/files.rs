@@ -63,7 +63,8 @@ pub async fn upload(
     Path((id, path)): Path<(String, String)>,
     request: Request,
 ) -> Result<Json<Uploaded>> {
-    let mut chunks = request::chunks(request, MAX_UPLOAD_MIB)?;
+    let (head, body) = request.into_parts();
+    let mut chunks = request::chunks(&head.headers, body, MAX_UPLOAD_MIB)?;
     let workspace = app.engine.workspace(session_id(&id)?).await?;
     app.services.store.admit_write().await?;
     let target = path.clone();

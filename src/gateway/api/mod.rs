@@ -1,6 +1,7 @@
 //! `/api`. A handler parses, calls the same function as the matching command, and renders.
 
 mod agents;
+mod clients;
 mod connectors;
 mod files;
 mod models;
@@ -43,6 +44,7 @@ operations! {
     agents: list_agents, show_agent, save_agent, remove_agent, list_tools, list_notebooks, read_notebook, write_notebook, remove_notebook;
     connectors: list_connectors, add_connector, show_connector, remove_connector, discover, authorize,
         list_connector_tools, enable_tools, list_catalog, install, import;
+    clients: list_clients, add_client, show_token, revoke_client, find_tool, activity;
     records: usage, audit;
     self: openapi;
 }

@@ -1,7 +1,7 @@
 //! Documents as files, and small records as the keys of one JSON file.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -53,6 +53,20 @@ impl DocumentPort for Folder {
             return Ok(uuid::Uuid::new_v4().to_string());
         }
         Ok(format!("{} {} {} {}", found.ino(), found.len(), found.ctime(), found.ctime_nsec()))
+    }
+
+    async fn mark(&self, path: &str) -> Result<bool> {
+        let file = self.0.join(path);
+        files::create_dir(file.parent().unwrap_or(&self.0))?;
+        match std::fs::File::options().write(true).create_new(true).mode(0o600).open(&file) {
+            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => Ok(false),
+            outcome => outcome.map(|_| true).at("create", &file),
+        }
+    }
+
+    async fn unmark(&self, path: &str) -> Result<()> {
+        let file = self.0.join(path);
+        files::if_present(tokio::fs::remove_file(&file).await).map(drop).at("remove", &file)
     }
 
     async fn get(&self, path: &str) -> Result<Option<Document>> {

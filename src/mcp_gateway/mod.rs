@@ -1,0 +1,240 @@
+//! muaz as an MCP server: every check between an outside client and a connector's tool.
+
+pub mod clients;
+mod protocol;
+mod selection;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use self::clients::{Client, Clients};
+pub use self::protocol::{Backend, Handler};
+use self::selection::{LIFETIME_SECS, Selections};
+use crate::audit::Audit;
+use crate::connectors::{CallOptions, Known, Owner, Terms, Tool};
+use crate::error::{Code, Error, Result};
+use crate::ranking::{EXECUTE, FIND, Finder, Found, Query, Shelf};
+use crate::services::Services;
+use crate::settings::{ToolName, config};
+use crate::store::Cached;
+use crate::text;
+
+/// The audit log's actions for this gateway begin with this.
+pub const ACTIVITY: &str = "gateway.";
+
+pub struct McpGateway {
+    pub clients: Clients,
+    pub selections: Selections,
+    services: Arc<Services>,
+    finder: Arc<Finder>,
+    terms: Cached<Terms>,
+    /// By the clients' lists of tools.
+    views: Mutex<HashMap<Vec<String>, Arc<View>>>,
+}
+
+/// Who is calling, and in which MCP session if its revision has them.
+#[derive(Clone)]
+pub struct Caller {
+    pub client: Arc<Client>,
+    pub session: Option<String>,
+}
+
+/// What a client may use, as things stand.
+struct View {
+    known: Arc<Known>,
+    terms: Arc<Terms>,
+    shelf: Arc<Shelf>,
+}
+
+#[derive(Deserialize)]
+struct Choice {
+    selection_id: String,
+    tool_id: String,
+    arguments: Option<Map<String, Value>>,
+}
+
+impl McpGateway {
+    pub fn new(finder: Arc<Finder>) -> Arc<Self> {
+        let services = finder.connectors.services.clone();
+        let (clients, selections) = (Clients::new(services.clone()), Selections::new(services.clone()));
+        Arc::new(Self { clients, selections, services, finder, terms: Cached::default(), views: Mutex::default() })
+    }
+
+    pub async fn tools(&self, client: &Client) -> Result<Arc<Shelf>> {
+        Ok(self.view(client).await?.shelf.clone())
+    }
+
+    pub async fn search(&self, client: &Client, query: &Query) -> Result<Found> {
+        let view = self.view(client).await?;
+        self.finder.find(&view.shelf, query, &view.terms.settings).await
+    }
+
+    /// `find_tool` or `execute_tool`.
+    pub async fn call(
+        &self,
+        caller: &Caller,
+        name: &str,
+        arguments: Map<String, Value>,
+        options: CallOptions,
+    ) -> Result<Value> {
+        match name {
+            FIND => {
+                let found = self.find(caller, arguments).await;
+                let word = found.as_ref().map(|found| found["status"].as_str().unwrap_or_default());
+                self.record(caller, "find", "", word).await;
+                found.map(|found| {
+                    let content = serde_json::json!([{"type": "text", "text": found.to_string()}]);
+                    Value::from_iter([("content", content), ("structuredContent", found)])
+                })
+            }
+            EXECUTE => {
+                let Choice { selection_id, tool_id, arguments } = parse(arguments)?;
+                let view = self.view(&caller.client).await?;
+                let outcome = self
+                    .execute(caller, &view, (&selection_id, &tool_id), arguments.unwrap_or_default(), options)
+                    .await;
+                self.record_call(caller, view.known.tool(&tool_id), outcome).await
+            }
+            _ => Err(no_such_tool(name)),
+        }
+    }
+
+    /// A tool by its own name, with no selection.
+    pub async fn call_direct(
+        &self,
+        caller: &Caller,
+        name: &str,
+        arguments: Map<String, Value>,
+        options: CallOptions,
+    ) -> Result<Value> {
+        let view = self.view(&caller.client).await?;
+        let tool = view.known.tool(name).ok_or_else(|| no_such_tool(name))?;
+        let outcome = async {
+            // To this client, one that it may not use is one that is not there.
+            admit(&view.known, &view.terms, &caller.client, tool)
+                .map_err(|error| if error.code == Code::Forbidden { no_such_tool(name) } else { error })?;
+            let arguments = tool.check(arguments)?;
+            self.run(caller, &view, tool, arguments, options).await
+        };
+        self.record_call(caller, Some(tool), outcome.await).await
+    }
+
+    async fn find(&self, caller: &Caller, arguments: Map<String, Value>) -> Result<Value> {
+        let found = self.search(&caller.client, &parse(arguments)?).await.map_err(|error| match error.code {
+            Code::InvalidRequest => Error { code: Code::InvalidArguments, ..error },
+            _ => error,
+        })?;
+        let tools: Vec<&Tool> = found.candidates.iter().map(|candidate| &*candidate.tool).collect();
+        let mut reply = text::to_value(&found);
+        if let Some(reply) = reply.as_object_mut().filter(|_| !tools.is_empty()) {
+            reply.shift_insert(2, "selection_id".into(), self.selections.issue(caller, &tools).await?.into());
+            reply.shift_insert(3, "expires_in".into(), LIFETIME_SECS.into());
+        }
+        Ok(reply)
+    }
+
+    async fn execute(
+        &self,
+        caller: &Caller,
+        view: &View,
+        (selection_id, tool_id): (&str, &str),
+        arguments: Map<String, Value>,
+        options: CallOptions,
+    ) -> Result<Value> {
+        let selection = self.selections.open(caller, selection_id, tool_id).await?;
+        let tool = view.known.tool(tool_id).ok_or_else(|| changed(tool_id))?;
+        admit(&view.known, &view.terms, &caller.client, tool)?;
+        if !selection.saw(tool) {
+            return Err(changed(tool_id));
+        }
+        let arguments = tool.check(arguments)?;
+        self.selections.spend(&selection).await?;
+        self.run(caller, view, tool, arguments, options).await
+    }
+
+    async fn run(
+        &self,
+        caller: &Caller,
+        view: &View,
+        tool: &Tool,
+        arguments: Map<String, Value>,
+        options: CallOptions,
+    ) -> Result<Value> {
+        let unchanged = |known: &Known| match known.tool(&tool.id) {
+            Some(now) if now.digest() == tool.digest() => admit(known, &view.terms, &caller.client, now),
+            _ => Err(changed(&tool.id)),
+        };
+        let owner = Owner::Client(caller.client.identity().into());
+        self.finder.connectors.call(&owner, tool, arguments, &view.terms, options, unchanged).await
+    }
+
+    async fn view(&self, client: &Client) -> Result<Arc<View>> {
+        let read = async { Ok(Terms { settings: self.services.settings().await?, dir: None }) };
+        let terms = self.terms.get(&self.services.store.documents, &[config::FILE], read);
+        let (known, terms) = tokio::try_join!(self.finder.connectors.known(), terms)?;
+        let mut views = self.views.lock().unwrap_or_else(PoisonError::into_inner);
+        let current = |view: &Arc<View>| Arc::ptr_eq(&view.known, &known) && Arc::ptr_eq(&view.terms, &terms);
+        if let Some(view) = views.get(&client.tools).filter(|view| current(view)) {
+            return Ok(view.clone());
+        }
+        views.retain(|_, view| current(view));
+        let all = known.entries.values().flat_map(|entry| entry.usable_tools());
+        let permitted = all.filter(|tool| may_use(&terms, client, tool) && known.is_enabled(tool));
+        let view = Arc::new(View { shelf: self.finder.shelf(permitted.cloned().collect()), known, terms });
+        views.insert(client.tools.clone(), view.clone());
+        Ok(view)
+    }
+
+    async fn record_call(&self, caller: &Caller, tool: Option<&Arc<Tool>>, outcome: Result<Value>) -> Result<Value> {
+        let word = outcome.as_ref().map(|result| if result["isError"] == true { "error" } else { "ok" });
+        self.record(caller, "call", tool.map_or("", |tool| &tool.id), word).await;
+        outcome
+    }
+
+    /// A tool that has run must give its result, so a record that cannot be written is only logged.
+    async fn record(&self, caller: &Caller, action: &str, target: &str, outcome: Result<&str, &Error>) {
+        let audit = Audit {
+            actor: format!("client:{}", caller.client.name),
+            action: format!("{ACTIVITY}{action}"),
+            target: text::head(target, 200).into(),
+            outcome: outcome.map_or_else(|error| text::spelling(error.code).to_lowercase(), String::from),
+            session: None,
+        };
+        if let Err(error) = audit.write(&self.services.store.journal).await {
+            tracing::warn!("a call is missing from the audit log: {error}");
+        }
+    }
+}
+
+fn may_use(terms: &Terms, client: &Client, tool: &Tool) -> bool {
+    client.may_call(tool) && !terms.settings.blocks(&ToolName::Connector(tool.id.clone()))
+}
+
+fn admit(known: &Known, terms: &Terms, client: &Client, tool: &Tool) -> Result<()> {
+    match known.enabled_as(tool).filter(|_| may_use(terms, client, tool)) {
+        Some(_) if known.is_enabled(tool) => Ok(()),
+        Some(_) => Err(changed(&tool.id)),
+        None => Err(Code::Forbidden
+            .error(format_args!("`{}` is not enabled for this client", tool.id))
+            .hint("call find_tool again, or ask the gateway's owner to enable it")),
+    }
+}
+
+fn changed(id: &str) -> Error {
+    Code::SchemaChangedRediscover
+        .error(format_args!("`{}` has changed or gone, so it did not run", text::head(id, 200)))
+        .hint("look for it again once the gateway's owner has reviewed it with `muaz mcp tools` and enabled it")
+}
+
+fn no_such_tool(name: &str) -> Error {
+    Code::UnknownTool.error(format_args!("there is no tool `{}`", text::head(name, 200)))
+}
+
+fn parse<T: serde::de::DeserializeOwned>(arguments: Map<String, Value>) -> Result<T> {
+    serde_path_to_error::deserialize(Value::Object(arguments)).map_err(|error| {
+        Code::InvalidArguments.error(text::one_line(&error.to_string(), 400)).hint("correct them, and call again")
+    })
+}
