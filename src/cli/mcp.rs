@@ -123,7 +123,7 @@ pub async fn run(all: &Connectors, command: Command) -> Result<()> {
             {
                 json!(line)
             } else {
-                json!(command)
+                command.iter().enumerate().map(|(at, word)| anchored(word, at == 0)).collect()
             };
             add(
                 all,
@@ -146,6 +146,9 @@ pub async fn run(all: &Connectors, command: Command) -> Result<()> {
             let outcomes = connectors::discover_all(all).await?;
             drop(spinner);
             outcomes.iter().for_each(|outcome| outcome.as_ref().map_or_else(output::report, report));
+            if outcomes.is_empty() {
+                note!("There are no connectors. See `muaz mcp catalog`.");
+            }
             let failed = outcomes.iter().filter(|outcome| outcome.is_err()).count();
             if failed > 0 {
                 return Err(
@@ -198,6 +201,12 @@ pub async fn list(all: &Connectors, format: Format) -> Result<()> {
     Ok(())
 }
 
+/// A server starts in other directories, so a file that is named from this one gets its full path.
+fn anchored(word: &str, is_program: bool) -> String {
+    let is_file = Path::new(word).is_file() && (word.contains('/') || (!is_program && word.contains('.')));
+    std::path::absolute(word).ok().filter(|_| is_file).map_or_else(|| word.into(), |path| path.display().to_string())
+}
+
 fn advise(view: &ConnectorView) {
     view.detail.iter().for_each(|detail| note!("{}: {detail}", view.name));
 }
@@ -205,7 +214,9 @@ fn advise(view: &ConnectorView) {
 async fn add(all: &Connectors, connector: Connector, literals: Literals) -> Result<()> {
     let name = connector.name.clone();
     connectors::add(all, ACTOR, connector, literals).await?;
-    note!("Added `{name}`. An agent gets its tools with `tools: {{mcp: {{{name}: ask}}}}`.");
+    note!(
+        "Added `{name}`. To give an agent its tools, run `muaz agents edit starter` and add `{name}: ask` under `tools.mcp`."
+    );
     connectors::show(all, &name).await.map(|view| advise(&view))
 }
 

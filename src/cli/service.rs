@@ -154,11 +154,18 @@ pub fn own_command(deployment: &Deployment, command: &str) -> Result<Vec<String>
     Ok(vec![program?, "--home".into(), home?, command.into()])
 }
 
-/// The variables, as `NAME=value`, that another start needs and that are no secret.
+/// muaz's variables, as `NAME=value`, for another start. Those that hold a secret are named on standard error instead.
 pub fn settings(deployment: &Deployment) -> impl Iterator<Item = String> {
-    ["MUAZ_SCOPE", "MUAZ_RUNTIME_DIR", "MUAZ_DEFAULTS_DIR", "MUAZ_PUBLIC_URL"]
-        .into_iter()
-        .filter_map(|name| Some(format!("{name}={}", deployment.environment.get(name)?)))
+    let all = deployment.environment.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+    all.filter(|(name, _)| name.starts_with("MUAZ_") && *name != "MUAZ_HOME").filter_map(|(name, value)| {
+        let is_key =
+            (name.contains("_KEY") || name.contains("_TOKEN")) && !name.ends_with("_FILE") && !name.ends_with("_ID");
+        if is_key || (value.contains("://") && value.contains(['@', '?'])) {
+            note!("{name} is left out, as it may be secret. Give it to muaz another way, such as a _FILE variable.");
+            return None;
+        }
+        Some(format!("{name}={value}"))
+    })
 }
 
 fn systemd(command: &[String], variables: &[String]) -> String {

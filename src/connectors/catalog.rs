@@ -40,7 +40,7 @@ pub async fn resolve(services: &Services, spec: &str, name: Option<&str>, argume
             let label = url.domain().and_then(|domain| domain.rsplit('.').nth(1));
             (label.unwrap_or(host).into(), json!({"url": spec}))
         }
-        _ => (package_name(spec)?, json!({"command": ["npx", "-y", spec]})),
+        _ => (package_name(npm_package(spec)?)?, json!({"command": ["npx", "-y", spec]})),
     };
     if entry.get("url").is_some() && !arguments.is_empty() {
         return Err(Error::invalid("an HTTP connector takes no arguments"));
@@ -63,6 +63,20 @@ pub async fn resolve(services: &Services, spec: &str, name: Option<&str>, argume
         _ => {}
     }
     Connector::read(Some(name), &entry)
+}
+
+/// A slip must not fetch and run a stranger's package.
+fn npm_package(spec: &str) -> Result<&str> {
+    let refuse = |hint: String| {
+        Err(Error::invalid(format_args!("`{spec}` is not a catalog name, a URL or a package")).hint(hint))
+    };
+    if !spec.starts_with('@') && spec.contains(['/', ':']) {
+        return refuse("a URL begins with https:// or http://".into());
+    }
+    match listings().iter().find(|listing| strsim::damerau_levenshtein(&listing.name, spec) <= 1) {
+        Some(near) => refuse(format!("did you mean `{}`? The npm package is `{spec}@latest`", near.name)),
+        None => Ok(spec),
+    }
 }
 
 /// `@scope/server-thing@1.2` is `thing`, and `@playwright/mcp` is `playwright`.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 use url::{Host, Url};
 
@@ -20,6 +20,7 @@ const KEYS: &[&str] = &[
     "id",
     "transport",
     "type",
+    "transportType",
     "enabled",
     "disabled",
     "timeout_secs",
@@ -42,6 +43,7 @@ const IGNORED: &[&str] = &[
     "alwaysAllow",
     "timeout",
     "gallery",
+    "icon",
     "version",
     "dev",
     "trust",
@@ -100,9 +102,9 @@ impl Connector {
     /// `key` is the name that the entry stands under, in a file that maps names to entries.
     pub fn read(key: Option<&str>, entry: &Value) -> Result<Self> {
         let fields = Fields(entry.as_object().ok_or_else(|| invalid("the entry is not an object"))?);
-        if let Some(unknown) =
-            fields.0.keys().find(|key| !KEYS.contains(&key.as_str()) && !IGNORED.contains(&key.as_str()))
-        {
+        let is_known =
+            |key: &str| KEYS.contains(&key) || IGNORED.contains(&key) || (key == "tools" && entry[key] == json!(["*"]));
+        if let Some(unknown) = fields.0.keys().find(|key| !is_known(key)) {
             let error = invalid(format_args!("`{unknown}` is not a known key"));
             let nearest = text::nearest(unknown, KEYS.iter().copied());
             return Err(nearest
@@ -115,7 +117,7 @@ impl Connector {
             return Err(invalid("a connector's name has 1 to 64 characters, and no `/`"));
         }
         let url: Option<String> = fields.get(&["url", "serverUrl", "httpUrl"])?;
-        let kind: Option<String> = fields.get(&["transport", "type"])?;
+        let kind: Option<String> = fields.get(&["transport", "type", "transportType"])?;
         let transport = match (kind.as_ref().map(|kind| kind.to_lowercase().replace(['-', '_'], "")).as_deref(), url) {
             (None | Some("stdio" | "local"), None) => fields.stdio()?,
             (None | Some("http" | "streamablehttp" | "remote"), Some(url)) if !fields.0.contains_key("command") => {
@@ -134,9 +136,11 @@ impl Connector {
             }
         };
         let enabled = fields.get(&["enabled"])?.unwrap_or(true) && !fields.get(&["disabled"])?.unwrap_or(false);
-        let connector = Self { name, transport, enabled, timeout_secs: fields.get(&["timeout_secs"])? };
+        let connector = Self { name, transport, enabled, timeout_secs: fields.seconds("timeout_secs")? };
         let foreign = |name: &&str| name.contains(':') || name.starts_with("workspaceFolder") || *name == "userHome";
-        if let Some(name) = connector.references().find(foreign) {
+        if let Some(name) =
+            connector.references().chain(names_in(entry["cwd"].as_str().unwrap_or_default())).find(foreign)
+        {
             let cause = format!("${{{name}}} is a variable of another program");
             return Err(invalid(cause).hint("write the value in its place, or a secret's ${NAME}"));
         }
@@ -230,11 +234,31 @@ impl Fields<'_> {
             .transpose()
     }
 
+    /// `30`, `30.0` or `"30"`.
+    fn seconds(&self, key: &str) -> Result<Option<NonZeroU32>> {
+        let read = |value: Value| {
+            let whole = scalar(key, &value).ok().and_then(|text| text.trim().trim_end_matches(".0").parse().ok());
+            whole.ok_or_else(|| invalid(format_args!("`{key}` is not a whole number above 0")))
+        };
+        self.get(&[key])?.map(read).transpose()
+    }
+
+    /// Refuses the other transport's keys, which would otherwise be dropped unseen. Empty ones lose nothing.
+    fn lacks(&self, keys: &[&str], transport: &str) -> Result<()> {
+        let empty = [Value::Null, json!({}), json!([]), json!(false), json!("")];
+        let stray = keys.iter().find(|key| self.0.get(**key).is_some_and(|value| !empty.contains(value)));
+        stray.map_or(Ok(()), |key| Err(invalid(format_args!("`{key}` has no meaning for {transport} connector"))))
+    }
+
     fn stdio(&self) -> Result<Transport> {
+        self.lacks(&["headers", "headerRefs", "oauth"], "a stdio")?;
         let arguments: Option<Vec<Value>> = self.get(&["args"])?;
         let program = match self.0.get("command") {
             Some(Value::Array(words)) => words.clone(),
-            Some(Value::String(program)) if arguments.is_some() => vec![program.as_str().into()],
+            // To a shell, the backslashes of a Windows path would be escapes.
+            Some(Value::String(program)) if arguments.is_some() || program.get(1..3) == Some(r":\") => {
+                vec![program.as_str().into()]
+            }
             Some(Value::String(line)) => shlex::split(line)
                 .ok_or_else(|| invalid("`command` has a quote that is not closed"))?
                 .into_iter()
@@ -250,10 +274,18 @@ impl Fields<'_> {
         if env.keys().any(|name| name.is_empty() || name.contains(['=', '\0'])) {
             return Err(invalid("a variable's name in `env` is empty, or has `=`"));
         }
-        Ok(Transport::Stdio { command: command.collect::<Result<_>>()?, env, cwd: self.get(&["cwd"])? })
+        let (command, cwd): (Vec<String>, Option<String>) = (command.collect::<Result<_>>()?, self.get(&["cwd"])?);
+        if cwd.is_none() && command[0].contains('/') && !command[0].starts_with(['/', '$']) {
+            return Err(invalid(
+                "the command is a relative path, so it would run whatever a session's directory has by that name",
+            )
+            .hint("give its full path, or set `cwd`"));
+        }
+        Ok(Transport::Stdio { command, env, cwd })
     }
 
     fn http(&self, url: &str) -> Result<Transport> {
+        self.lacks(&["env", "envRefs", "args"], "an HTTP")?;
         if let Some(name) = names_in(url).next() {
             return Err(invalid(format_args!("the URL cannot refer to ${{{name}}}")).hint("put a key in `headers`"));
         }
@@ -264,16 +296,21 @@ impl Fields<'_> {
         }
         let oauth = match self.0.get("oauth") {
             Some(Value::Bool(wanted)) => wanted.then(OAuthClient::default),
-            _ => self.get(&["oauth"])?,
+            _ => self.get(&["oauth"]).map_err(|error| error.hint("it takes `client_id` and `client_secret`"))?,
         };
-        Ok(Transport::Http { url, headers: self.values("headers", "headerRefs")?, oauth })
+        let headers = self.values("headers", "headerRefs")?;
+        if let Some(name) = headers.keys().find(|name| name.parse::<http::HeaderName>().is_err()) {
+            return Err(invalid(format_args!("`{}` is not a header's name", text::head(name, 64))));
+        }
+        Ok(Transport::Http { url, headers, oauth })
     }
 
     /// A map of values, with those of the map that only names secrets.
     fn values(&self, literal: &str, named: &str) -> Result<IndexMap<String, String>> {
         let given: Map<String, Value> = self.get(&[literal])?.unwrap_or_default();
         let given = given.iter().filter(|(_, value)| !value.is_null());
-        let given = given.map(|(name, value)| Ok((name.clone(), scalar(&format!("`{literal}.{name}`"), value)?)));
+        let given =
+            given.map(|(name, value)| Ok((name.clone(), braced(scalar(&format!("`{literal}.{name}`"), value)?))));
         let named: IndexMap<String, String> = self.get(&[named])?.unwrap_or_default();
         let named = named.into_iter().map(|(name, secret)| {
             let bare = secret.strip_prefix("env:").unwrap_or(&secret);
@@ -282,6 +319,15 @@ impl Fields<'_> {
         });
         given.chain(named).collect()
     }
+}
+
+/// Some hosts write a whole value as `$NAME`, which is no key but a reference to one.
+fn braced(value: String) -> String {
+    let is_variable = |name: &&str| {
+        name.starts_with(|c: char| c.is_ascii_uppercase())
+            && name.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'))
+    };
+    value.strip_prefix('$').filter(is_variable).map(|name| format!("${{{name}}}")).unwrap_or(value)
 }
 
 /// People leave ports and flags unquoted.

@@ -40,7 +40,16 @@ pub async fn connect(
     let client =
         Client { inner: egress.client_for(url, reach).await?, url: url.clone().into(), sign_in: sign_in.map(Arc::new) };
     let config = StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers.clone());
-    match Connection::open(StreamableHttpClientTransport::with_client(client, config), legacy).await {
+    let open =
+        |legacy| Connection::open(StreamableHttpClientTransport::with_client(client.clone(), config.clone()), legacy);
+    let outcome = match open(legacy).await {
+        // The server may have been upgraded since, or may answer a request that it does not know with an empty result.
+        Err(first) if first.challenge.is_none() => {
+            open(!legacy).await.map_err(|second| if second.challenge.is_some() || legacy { second } else { first })
+        }
+        outcome => outcome,
+    };
+    match outcome {
         Err(failure) if failure.challenge.is_none() && is_legacy_sse(egress, url, headers, reach).await => {
             Err(failed("it speaks only the legacy SSE transport")
                 .hint("use the server's Streamable HTTP address, often /mcp")

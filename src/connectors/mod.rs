@@ -179,16 +179,8 @@ impl Connectors {
         match plan {
             Plan::Http { url, headers, reach } => {
                 let sign_in = SignIn::new(services, entry, &terms.settings).ok();
-                let connect =
-                    |legacy| http::connect(&services.egress, url, headers.clone(), *reach, sign_in.clone(), legacy);
-                let either = async {
-                    match connect(legacy).await {
-                        // The server may have been upgraded since.
-                        Err(failure) if legacy && failure.challenge.is_none() => connect(false).await,
-                        outcome => outcome,
-                    }
-                };
-                Ok((tokio::time::timeout(patience, either).await.map_err(|_| too_slow(patience))??, None))
+                let connect = http::connect(&services.egress, url, headers.clone(), *reach, sign_in, legacy);
+                Ok((tokio::time::timeout(patience, connect).await.map_err(|_| too_slow(patience))??, None))
             }
             Plan::Stdio { argv, env, dir, allowance } => {
                 let argv: Vec<&str> = argv.iter().map(Secret::expose).collect();

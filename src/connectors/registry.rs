@@ -1,5 +1,7 @@
 //! `mcp.json`, and other hosts' files of servers: JSON with comments, in any of the usual shapes.
 
+use std::collections::HashSet;
+
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstRootNode};
 use serde_json::Value;
@@ -20,8 +22,10 @@ pub type Listed = (String, Result<Connector>);
 /// One broken entry hides no other; a file that does not parse is an error.
 pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Listed>> {
     let content = yaml::decode(file, bytes)?;
-    // A README's snippet often comes without its outer braces.
-    let content = if content.trim_start().starts_with('"') { format!("{{{content}}}").into() } else { content };
+    // A README's snippet often comes with its fence, or without its outer braces.
+    let fenced = content.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    let content = fenced.map_or(&*content, |inner| inner.trim_start_matches(char::is_alphanumeric));
+    let content = if content.trim_start().starts_with('"') { format!("{{{content}}}") } else { content.into() };
     let document =
         jsonc_parser::parse_to_serde_value::<Value>(&content, &options()).map_err(|error| mistake(file, &error))?;
     let listed = |key: Option<&str>, entry: &Value| {
@@ -40,7 +44,14 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Listed>> {
         Value::Object(entries)
             if section(&document).is_some() || entries.is_empty() || entries.values().any(is_entry) =>
         {
-            Ok(entries.iter().map(|(name, entry)| listed(Some(name), entry)).collect())
+            let repeated = repeated_names(&content, section(&document).map_or(&[], |(path, _)| path));
+            let read = |(name, entry): (&String, &Value)| match repeated.contains(name) {
+                true => {
+                    (name.clone(), Err(Error::invalid(format_args!("{file}: there are two connectors named `{name}`"))))
+                }
+                false => listed(Some(name), entry),
+            };
+            Ok(entries.iter().map(read).collect())
         }
         _ => Err(Code::InvalidSettings
             .error(format_args!("{file} has no servers"))
@@ -82,6 +93,17 @@ pub fn edit(bytes: &[u8], name: &str, added: Option<&Connector>) -> Result<Vec<u
         }
     }
     Ok(root.to_string().into_bytes())
+}
+
+/// Read as a map, they would quietly become the last of their name.
+fn repeated_names(content: &str, path: &[&str]) -> HashSet<String> {
+    let root = CstRootNode::parse(content, &options()).ok();
+    let map =
+        root.as_ref().and_then(|root| path.iter().try_fold(root.object_value()?, |outer, key| outer.object_value(key)));
+    let names =
+        map.iter().flat_map(|map| map.properties()).filter_map(|property| property.name()?.decoded_value().ok());
+    let mut seen = HashSet::new();
+    names.filter(|name| !seen.insert(name.clone())).collect()
 }
 
 fn section(document: &Value) -> Option<(&'static [&'static str], &Value)> {
@@ -137,6 +159,7 @@ mod tests {
                 format!("{{\"inputs\": [], \"servers\": {{\"a\": {entry}}}}}"),
                 format!("{{\"mcp\": {{\"servers\": {{\"a\": {entry}}}}}}}"),
                 format!("\"a\": {entry}"),
+                format!("```json\n{{\"a\": {entry}}}\n```\n"),
                 format!("[{}]", entry.replacen('{', "{\"name\": \"a\",", 1)),
                 entry.replacen('{', "{\"id\": \"a\",", 1),
             ];
@@ -165,6 +188,12 @@ mod tests {
             (json!({"type": "ws", "url": "https://h.test"}), "the type `ws`"),
             (json!({"command": "x", "env": {"K": "${input:key}"}}), "${input:key}"),
             (json!({"command": "x", "args": ["${workspaceFolder}"]}), "${workspaceFolder}"),
+            (json!({"command": "x", "cwd": "${workspaceFolder}"}), "${workspaceFolder}"),
+            (json!({"command": "./srv.sh"}), "a relative path"),
+            (json!({"command": "x", "headers": {"A": "b"}}), "`headers` has no meaning"),
+            (json!({"url": "https://h.test", "env": {"A": "b"}}), "`env` has no meaning"),
+            (json!({"url": "https://h.test", "headers": {"a b": "c"}}), "not a header's name"),
+            (json!({"command": "x", "tools": ["one"]}), "`tools` is not a known key"),
             (json!({"command": "x", "envFile": ".env"}), "`envFile` is not a known key"),
             (json!({"command": "x", "args": "a b"}), "`args` has the wrong form"),
             (json!({"url": "https://me:pw@h.test"}), "cannot hold credentials"),
@@ -176,6 +205,19 @@ mod tests {
         }
         assert!(only("[\n{\"command\": [\"a\" \"b\"]}]").unwrap_err().message.starts_with("f:2: "));
         assert!(only(&"[".repeat(100_000)).is_err());
+        assert!(
+            only(r#"{"servers": {"a": {"command": "x"}, "a": {"command": "y"}}}"#)
+                .unwrap_err()
+                .message
+                .contains("two connectors")
+        );
+    }
+
+    #[test]
+    fn other_hosts_spellings_are_understood() {
+        let entry = json!({"command": r"C:\Tools\srv.exe", "env": {"A": "$KEY", "B": "$2b$x"}, "timeout_secs": "30", "tools": ["*"], "headers": {}});
+        let expected = json!({"name": "a", "transport": "stdio", "command": [r"C:\Tools\srv.exe"], "env": {"A": "${KEY}", "B": "$2b$x"}, "timeout_secs": 30});
+        assert_eq!(only(&json!({"a": entry}).to_string()).unwrap(), expected);
     }
 
     #[test]

@@ -59,7 +59,14 @@ impl Server {
         tokio::time::sleep(Duration::from_millis(10)).await;
         let errors = Vec::from(self.errors.lock().unwrap_or_else(PoisonError::into_inner).clone());
         let errors = redact::scrub(String::from_utf8_lossy(&errors).into());
-        let last: Vec<String> = errors.trim().lines().rev().take(8).map(|line| text::one_line(line, 300)).collect();
+        let last: Vec<String> = errors
+            .trim()
+            .lines()
+            .rev()
+            .filter(|line| !line.trim_start().starts_with("at "))
+            .take(12)
+            .map(|line| text::one_line(line, 300))
+            .collect();
         let said = last.iter().rev().fold(String::new(), |said, line| format!("{said}\n  {line}"));
         let said = if said.is_empty() { said } else { format!("; its error output ends:{said}") };
         Error { message: format!("{}{status}{said}", error.message), ..error }

@@ -99,7 +99,9 @@ async fn view(connectors: &Connectors, entry: &Entry, settings: &Settings) -> Re
             .map_or_else(Some, |needed| needed.then(|| oauth::sign_in_first(&entry.name)));
     }
     let failure = connectors.last_failure(&entry.name).filter(|error| error.code != Code::OauthLoginRequired);
-    let problem = entry.connector.as_ref().err().cloned().or(problem).or(failure);
+    let own = entry.connector.as_ref().ok().filter(|_| entry.author == crate::secrets::Author::User);
+    let barred = own.and_then(|connector| connectors::admit(connector, settings).err());
+    let problem = entry.connector.as_ref().err().cloned().or(barred).or(problem).or(failure);
     let status = match problem.as_ref().map(|error| error.code) {
         _ if entry.connector.is_ok() && !entry.is_on() => Status::Disabled,
         Some(Code::CredentialMissing) => Status::MissingSecret,
@@ -139,20 +141,20 @@ pub async fn add(connectors: &Connectors, actor: Actor, mut connector: Connector
     let taken = || {
         Code::AlreadyExists
             .error(format_args!("there is already a connector `{name}`"))
-            .hint("remove it first, or choose another name")
+            .hint("choose another name, or remove it first if it is your own")
     };
     let added = async {
         connectors::admit(&connector, &services.settings().await?)?;
         if connectors.known().await?.entries.contains_key(&name) {
             return Err(taken());
         }
-        let mut moved = Vec::new();
+        let mut moved = Vec::<(String, _)>::new();
         for (key, value) in connector.values_mut().into_iter().filter(|_| literals != Literals::Keep) {
-            moved.extend(secrets::extract(
-                value,
-                None,
-                &format!("{}{}", secrets_prefix(&name), slug(&key.to_lowercase())),
-            )?);
+            let usual = format!("{}{}", secrets_prefix(&name), slug(&key.to_lowercase()));
+            // Variables may differ only in case.
+            let secret =
+                if moved.iter().any(|(other, _)| *other == usual) { format!("{usual}.{}", moved.len()) } else { usual };
+            moved.extend(secrets::extract(value, None, &secret)?);
             if literals == Literals::Refuse && !moved.is_empty() {
                 return Err(Error::invalid(format_args!("{key} is a literal, and this format takes only references"))
                     .hint("name a secret in `envRefs` or `headerRefs`, or use `muaz mcp import`"));

@@ -52,6 +52,14 @@ impl Access {
             .map(|(name, _)| name.as_str())
     }
 
+    /// The connectors' tools that the agent's rules name, as `server/tool`.
+    pub fn named_tools(&self) -> impl Iterator<Item = (&str, String)> {
+        self.own
+            .mcp
+            .iter()
+            .flat_map(|(server, rule)| rule.tools.keys().map(move |tool| (server.as_str(), format!("{server}/{tool}"))))
+    }
+
     pub fn level(&self, tool: &ToolName) -> Level {
         self.chain().map(|access| access.rule(tool).level).min().unwrap_or(Level::Off)
     }

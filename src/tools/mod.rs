@@ -122,6 +122,17 @@ impl Toolbox {
             problems.extend(self.finder.connectors.learn(&unlearnt, &self.terms()).await);
             self.known = Some(self.finder.connectors.known().await);
         }
+        let is_stray = |known: &Known, server: &str, id: &str| {
+            known.entries.get(server).is_some_and(|entry| !entry.usable_tools().is_empty()) && known.tool(id).is_none()
+        };
+        let strays = self
+            .access
+            .named_tools()
+            .filter(|(server, id)| self.known().is_some_and(|known| is_stray(known, server, id)));
+        problems.extend(strays.map(|(_, id)| {
+            Error::not_found(format_args!("the agent has a rule for `{id}`, but there is no such tool"))
+                .hint("`muaz mcp tools` lists them")
+        }));
         problems
     }
 

@@ -48,6 +48,8 @@ impl Home {
             ("AWS_ENDPOINT_URL", "http://127.0.0.1:1"),
             ("MUAZ_NODE_MIRROR", "http://127.0.0.1:1"),
             ("MUAZ_UV_MIRROR", "http://127.0.0.1:1"),
+            ("HF_ENDPOINT", "http://127.0.0.1:1"),
+            ("TYPESAFE_BASE_URL", "http://127.0.0.1:1"),
             // No name is looked up beyond the hosts file.
             ("RES_OPTIONS", "attempts:0"),
             ("AWS_ACCESS_KEY_ID", "AKIDEXAMPLE"),
