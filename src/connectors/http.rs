@@ -8,7 +8,7 @@ use http::{HeaderName, HeaderValue, Method};
 use rmcp::model::ClientJsonRpcMessage;
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::{
-    SseError, StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError,
+    AuthRequiredError, SseError, StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError,
     StreamableHttpPostResponse,
 };
 use url::Url;
@@ -74,11 +74,11 @@ impl Client {
         };
         let text = |token: &Option<Secret>| token.as_ref().map(|token| token.expose().to_owned());
         let first = token(None).await?;
-        let mut outcome = send(text(&first)).await;
+        let mut outcome = send(text(&first)).await.map_err(as_challenge);
         if let (Err(StreamableHttpError::AuthRequired(_)), Some(rejected)) = (&outcome, &first)
             && let second @ Some(_) = token(Some(rejected)).await?
         {
-            outcome = send(text(&second)).await;
+            outcome = send(text(&second)).await.map_err(as_challenge);
         }
         outcome.map_err(|error| match error {
             StreamableHttpError::AuthRequired(challenge) => StreamableHttpError::AuthRequired(challenge),
@@ -91,6 +91,16 @@ impl Client {
             StreamableHttpError::Client(error) => StreamableHttpError::Client(egress::failure(&self.url, error)),
             other => StreamableHttpError::Client(failed(causes(&other))),
         })
+    }
+}
+
+/// Many servers leave `WWW-Authenticate` off a 401, which rmcp then reports only in words.
+fn as_challenge(error: StreamableHttpError<reqwest::Error>) -> StreamableHttpError<reqwest::Error> {
+    match error {
+        StreamableHttpError::UnexpectedServerResponse(text) if text.starts_with("HTTP 401") => {
+            StreamableHttpError::AuthRequired(AuthRequiredError::new(String::new()))
+        }
+        error => error,
     }
 }
 
