@@ -7,6 +7,7 @@ mod support;
 mod approvals;
 mod cli;
 mod compaction;
+mod connectors;
 mod crashes;
 #[cfg(all(feature = "mongodb", feature = "dynamodb", feature = "kms"))]
 mod databases;
