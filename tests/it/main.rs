@@ -13,6 +13,7 @@ mod crashes;
 mod databases;
 mod files;
 mod http;
+mod mcp_gateway;
 mod network;
 mod openai;
 mod operator;

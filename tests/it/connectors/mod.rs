@@ -13,7 +13,7 @@ mod oauth;
 mod real;
 mod remote;
 mod runtimes;
-mod scripted;
+pub mod scripted;
 mod sign_in;
 mod tools;
 

@@ -19,10 +19,7 @@ async fn online(home: &Home, runtimes: &[Runtime]) -> Home {
         Runtime::Node => release(*runtime, &["bin", "lib"].map(|name| (name, node.with_file_name(name)))),
         Runtime::Uv => release(*runtime, &["uv", "uvx"].map(|name| (name, python.with_file_name(name)))),
     });
-    let mut home = mirrored(home, files.collect()).await.without("RES_OPTIONS");
-    let wanted = ["SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "HTTPS_PROXY", "NO_PROXY"];
-    home.env.extend(std::env::vars().filter(|(name, _)| wanted.contains(&&*name.to_uppercase())));
-    home
+    mirrored(home, files.collect()).await.online()
 }
 
 /// Installs the connectors' packages, which may take longer than a test's usual patience.

@@ -77,6 +77,14 @@ impl Home {
         home
     }
 
+    /// Able to reach registries as this machine does.
+    pub fn online(&self) -> Self {
+        let wanted = ["SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "HTTPS_PROXY", "NO_PROXY"];
+        let mut home = self.without("RES_OPTIONS");
+        home.env.extend(std::env::vars().filter(|(name, _)| wanted.contains(&&*name.to_uppercase())));
+        home
+    }
+
     pub fn without(&self, name: &str) -> Self {
         let mut home = self.clone();
         home.env.remove(name);
