@@ -14,6 +14,11 @@ from statistics import median
 from typing import Any
 
 TOKEN = "the-token-of-the-benchmarks"
+HEADERS = {
+    "Authorization": f"Bearer {TOKEN}",
+    "Accept": "application/json, text/event-stream",
+    "Content-Type": "application/json",
+}
 
 
 class Model(BaseHTTPRequestHandler):
@@ -39,7 +44,7 @@ class Gateway:
 
     def request(self, method: str, path: str, body: object = None) -> bytes:
         content = None if body is None else json.dumps(body)
-        self.connection.request(method, path, content, {"Authorization": f"Bearer {TOKEN}"})
+        self.connection.request(method, path, content, HEADERS)
         response = self.connection.getresponse()
         answer = response.read()
         assert response.status < 300, answer

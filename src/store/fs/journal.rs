@@ -13,6 +13,8 @@ use crate::error::{IoContext, Result, blocking};
 use crate::store::journal::JournalPort;
 use crate::store::{Page, Stream, bad_cursor};
 
+const SHORT: usize = 4096;
+
 pub struct Files(pub Arc<Path>);
 
 pub fn path(root: &Path, stream: Stream) -> PathBuf {
@@ -21,12 +23,20 @@ pub fn path(root: &Path, stream: Stream) -> PathBuf {
 
 #[async_trait]
 impl JournalPort for Files {
+    /// Made in place unless it is long or must wait: it is not synced, and takes less than a change of thread.
     async fn append(&self, stream: Stream, entries: Vec<(Uuid, Bytes)>) -> Result<()> {
-        let (dir, path) = (self.0.join("audit"), path(&self.0, stream));
+        let path = path(&self.0, stream);
+        let text = entries.iter().flat_map(|(_, entry)| [entry, &b"\n"[..]]).collect::<Vec<_>>().concat();
+        if let Ok(file) = lines::for_appending().open(&path).map(Lock)
+            && text.len() <= SHORT
+            && file.0.try_lock().is_ok()
+        {
+            return lines::append(&file.0, text).at("write", &path);
+        }
+        let dir = self.0.join("audit");
         blocking(move || {
             files::create_dir(&dir)?;
             let file = Lock(lines::for_appending().create(true).open(&path).at("open", &path)?);
-            let text = entries.iter().flat_map(|(_, entry)| [entry, &b"\n"[..]]).collect::<Vec<_>>().concat();
             file.0.lock().and_then(|()| lines::append(&file.0, text)).at("write", &path)
         })
         .await

@@ -68,6 +68,7 @@ pub struct Range {
     pub below: String,
     pub descending: bool,
     /// False where only keys are wanted, so that a backend may leave `data` empty.
+    #[cfg_attr(not(any(feature = "mongodb", feature = "dynamodb")), expect(dead_code))]
     pub with_data: bool,
 }
 
