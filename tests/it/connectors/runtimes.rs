@@ -25,8 +25,10 @@ async fn setting() -> (Home, Scripted, Files) {
     (home.with("PATH", &format!("{}:{}", home.text_path("own"), home.env["PATH"])), server, files)
 }
 
-async fn installed(home: &Home) -> Vec<bool> {
-    home.json("runtime list").await.as_array().unwrap().iter().map(|row| row["installed"].is_string()).collect()
+async fn installed(home: &Home) -> [bool; 2] {
+    let rows = home.json("runtime list").await;
+    let row = |name: &str| rows.as_array().unwrap().iter().find(|row| row["name"] == name).unwrap();
+    ["node", "uv"].map(|name| row(name)["installed"].is_string())
 }
 
 #[tokio::test]
