@@ -2,7 +2,6 @@
 
 import json
 import sys
-import time
 from typing import Any
 
 TEXT = {"type": "text", "text": "This is a simple text response for testing."}
@@ -55,7 +54,6 @@ def call(name: str, progress_token: object) -> object:
         for progress in (0, 50, 100):
             report = {"progressToken": progress_token, "progress": progress, "total": 100}
             send(method="notifications/progress", params=report)
-            time.sleep(0.05)
     return {"content": CONTENT[name], "isError": name == "test_error_handling"}
 
 

@@ -78,6 +78,9 @@ pub async fn run(engine: Arc<Engine>, command: Command) -> Result<()> {
         Command::Client(ClientCommand::Revoke { name }) => {
             clients.revoke(ACTOR, &name).await?;
             say!("Revoked `{name}`.");
+            if name == AGENT {
+                note!("The next `muaz bridge` makes a new one. To shut a program out, give it a client of its own.");
+            }
         }
     }
     Ok(())

@@ -167,10 +167,10 @@ pub async fn run(all: &Connectors, command: Command) -> Result<()> {
             report(&discover(all, &name).await?);
         }
         Command::Enable { tools } => {
-            note!("Enabled {} tools.", gateway_tools::set_enabled(all, ACTOR, &tools, true).await?)
+            note!("Tools enabled: {}", gateway_tools::set_enabled(all, ACTOR, &tools, true).await?)
         }
         Command::Disable { tools } => {
-            note!("Disabled {} tools.", gateway_tools::set_enabled(all, ACTOR, &tools, false).await?)
+            note!("Tools disabled: {}", gateway_tools::set_enabled(all, ACTOR, &tools, false).await?)
         }
     }
     Ok(())
@@ -188,7 +188,7 @@ pub async fn list(all: &Connectors, format: Format) -> Result<()> {
                 .as_array()
                 .map(|words| shlex::try_join(words.iter().filter_map(Value::as_str)).unwrap_or_default());
             let place = command.unwrap_or_else(|| entry["url"].as_str().unwrap_or_default().into());
-            let status = text::spelling(view.status).replace("sign_in", "sign-in").replace('_', " ");
+            let status = in_words(view.status);
             [
                 view.name.clone(),
                 status,
@@ -207,6 +207,10 @@ fn anchored(word: &str, is_program: bool) -> String {
     std::path::absolute(word).ok().filter(|_| is_file).map_or_else(|| word.into(), |path| path.display().to_string())
 }
 
+pub fn in_words(status: Status) -> String {
+    text::spelling(status).replace("sign_in", "sign-in").replace('_', " ")
+}
+
 fn advise(view: &ConnectorView) {
     view.detail.iter().for_each(|detail| note!("{}: {detail}", view.name));
 }
@@ -217,6 +221,7 @@ async fn add(all: &Connectors, connector: Connector, literals: Literals) -> Resu
     note!(
         "Added `{name}`. To give an agent its tools, run `muaz agents edit starter` and add `{name}: ask` under `tools.mcp`."
     );
+    note!("For the MCP gateway, run `muaz mcp discover`, then `muaz mcp enable`.");
     connectors::show(all, &name).await.map(|view| advise(&view))
 }
 

@@ -14,7 +14,7 @@ use crate::connectors::Connectors;
 use crate::deployment::{Deployment, SERVICE_LOG};
 use crate::error::{Code, Error, IoContext, Result};
 use crate::gateway::Presence;
-use crate::manage::connectors;
+use crate::manage::connectors::{self, Status};
 use crate::manage::gateway_tools::{self, Offer};
 use crate::store::local_files;
 use crate::text;
@@ -57,7 +57,8 @@ pub async fn start(deployment: &Deployment, listen: &[String]) -> Result<()> {
         let _ = child.kill().and_then(|()| child.wait());
     }
     let Some(Presence { pid, address }) = presence else {
-        let said = text::one_line(&text::decode(&local_files::read(&path)?.unwrap_or_default()), 2000);
+        let said = text::one_line(&text::decode(&local_files::read(&path)?.unwrap_or_default()), 2000)
+            .replace(" hint: ", "; ");
         let cause = if said.is_empty() { "it did not answer in a minute" } else { said.trim_start_matches("error: ") };
         return Err(Code::ServiceStartFailed
             .error(format_args!("SERVICE_START_FAILED: {cause}"))
@@ -111,9 +112,16 @@ pub async fn status(connectors: &Connectors, format: Format) -> Result<()> {
             }
             if !rows.is_empty() {
                 say!("");
-                let cell = |value: &serde_json::Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-                let cells =
-                    rows.iter().map(|row| ["name", "status", "tools", "enabled", "changed"].map(|key| cell(&row[key])));
+                let cells = listed.iter().zip(&rows).map(|(view, row)| {
+                    let [tools, enabled, changed] = ["tools", "enabled", "changed"].map(|key| row[key].to_string());
+                    // Only the gateway's own process knows whether it has started one.
+                    let status = if view.status == Status::StartsOnFirstUse {
+                        "ready".into()
+                    } else {
+                        super::mcp::in_words(view.status)
+                    };
+                    [view.name.clone(), status, tools, enabled, changed]
+                });
                 output::table(["CONNECTOR", "STATUS", "TOOLS", "ENABLED", "CHANGED"], cells);
             }
             if !activity.is_empty() {

@@ -133,6 +133,10 @@ impl Connection {
         let watchers = || self.0.service().progress.lock().unwrap_or_else(PoisonError::into_inner);
         watchers().extend(options.progress.map(|sender| (token.clone(), sender)));
         let answer = options.stop.run_until_cancelled(handle.await_response()).await;
+        if watchers().contains_key(&token) {
+            // Reports that came with the answer are in tasks that have yet to run.
+            tokio::task::yield_now().await;
+        }
         watchers().remove(&token);
         let Some(answer) = answer else {
             let notice = self.0.notify_cancelled(CancelledNotificationParam::new(Some(id), Some("cancelled".into())));

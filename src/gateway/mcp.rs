@@ -1,7 +1,7 @@
 //! `/mcp` and `/mcp/direct`. No process keeps a session, so any process of the scope can take any request.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::body::Body;
 use axum::extract::Request;
@@ -19,7 +19,7 @@ use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
 use super::{App, request};
-use crate::connectors::CallOptions;
+use crate::connectors::{CallOptions, Tool};
 use crate::error::{Code, Error, Result};
 use crate::mcp_gateway::clients::Client;
 use crate::mcp_gateway::{Backend, Caller, Handler};
@@ -35,6 +35,7 @@ pub struct Running(Mutex<HashMap<(String, RequestId), CancellationToken>>);
 struct Endpoint {
     app: App,
     direct: bool,
+    called: Option<Arc<Tool>>,
 }
 
 /// The little of a message that is needed before rmcp reads it.
@@ -49,6 +50,7 @@ struct Envelope {
 #[serde(rename_all = "camelCase")]
 struct Params {
     request_id: Option<RequestId>,
+    name: Option<String>,
 }
 
 pub fn router(app: &App) -> Router<App> {
@@ -56,21 +58,7 @@ pub fn router(app: &App) -> Router<App> {
 }
 
 fn endpoint(app: &App, direct: bool) -> MethodRouter<App> {
-    let endpoint = Endpoint { app: app.clone(), direct };
     let app = app.clone();
-    let service = Arc::new(LazyLock::new(move || {
-        // Host and Origin have been checked, as for every route.
-        let config = StreamableHttpServerConfig::default()
-            .with_legacy_session_mode(false)
-            .with_json_response(true)
-            .with_max_request_body_bytes(MAX_MESSAGE_MIB << 20)
-            .disable_allowed_hosts();
-        StreamableHttpService::new(
-            move || Ok(Handler(endpoint.clone())),
-            Arc::new(NeverSessionManager::default()),
-            config,
-        )
-    }));
     post(async move |Extension(client): Extension<Arc<Client>>, request: Request| -> Result<Response> {
         let selections = &app.mcp.selections;
         let session = request.headers().get(SESSION).map(|id| id.to_str().unwrap_or_default().to_owned());
@@ -87,6 +75,19 @@ fn endpoint(app: &App, direct: bool) -> MethodRouter<App> {
             app.running.calls().get(&call).inspect(|stop| stop.cancel());
         }
         let begun = if method == "initialize" { selections.new_session(&client).await?.parse().ok() } else { None };
+        let called = match params.name.filter(|_| direct && session.is_none()) {
+            Some(name) => app.mcp.tool(&client, &name).await?,
+            None => None,
+        };
+        let endpoint = Endpoint { app: app.clone(), direct, called };
+        // Host and Origin have been checked, as for every route.
+        let config = StreamableHttpServerConfig::default()
+            .with_legacy_session_mode(false)
+            .with_json_response(true)
+            .with_max_request_body_bytes(MAX_MESSAGE_MIB << 20)
+            .disable_allowed_hosts();
+        let handler = move || Ok(Handler(endpoint.clone()));
+        let service = StreamableHttpService::new(handler, Arc::new(NeverSessionManager::default()), config);
         head.extensions.insert(Caller { client, session });
         let mut response = Box::pin(service.handle(Request::from_parts(head, Body::from(body)))).await.into_response();
         if let Some(id) = begun.filter(|_| response.status().is_success()) {
@@ -133,6 +134,10 @@ impl Backend for Endpoint {
 
     fn is_direct(&self) -> bool {
         self.direct
+    }
+
+    fn definition(&self) -> Option<&Value> {
+        Some(&self.called.as_ref()?.definition)
     }
 }
 

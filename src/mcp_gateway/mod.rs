@@ -67,6 +67,12 @@ impl McpGateway {
         Ok(self.view(client).await?.shelf.clone())
     }
 
+    /// One of [`Self::tools`], by the name that it is listed under.
+    pub async fn tool(&self, client: &Client, name: &str) -> Result<Option<Arc<Tool>>> {
+        let view = self.view(client).await?;
+        Ok(view.by_wire_name(name).filter(|tool| admit(&view.known, &view.terms, client, tool).is_ok()).cloned())
+    }
+
     pub async fn search(&self, client: &Client, query: &Query) -> Result<Found> {
         let view = self.view(client).await?;
         self.finder.find(&view.shelf, query, &view.terms.settings).await
@@ -111,7 +117,7 @@ impl McpGateway {
         options: CallOptions,
     ) -> Result<Value> {
         let view = self.view(&caller.client).await?;
-        let tool = view.known.tool(name).ok_or_else(|| no_such_tool(name))?;
+        let tool = view.by_wire_name(name).ok_or_else(|| no_such_tool(name))?;
         let outcome = async {
             // To this client, one that it may not use is one that is not there.
             admit(&view.known, &view.terms, &caller.client, tool)
@@ -206,6 +212,12 @@ impl McpGateway {
         if let Err(error) = audit.write(&self.services.store.journal).await {
             tracing::warn!("a call is missing from the audit log: {error}");
         }
+    }
+}
+
+impl View {
+    fn by_wire_name(&self, name: &str) -> Option<&Arc<Tool>> {
+        self.known.tool(name).filter(|tool| tool.wire_name == name)
     }
 }
 

@@ -37,6 +37,11 @@ pub trait Backend: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Value>> + Send;
 
     fn is_direct(&self) -> bool;
+
+    /// Of the tool that is being called, by which rmcp checks the `Mcp-Param-*` headers.
+    fn definition(&self) -> Option<&Value> {
+        None
+    }
 }
 
 pub struct Handler<B>(pub B);
@@ -46,6 +51,10 @@ impl<B: Backend> ServerHandler for Handler<B> {
         let info = ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("muaz", env!("CARGO_PKG_VERSION")));
         if self.0.is_direct() { info } else { info.with_instructions(INSTRUCTIONS) }
+    }
+
+    fn get_tool(&self, _: &str) -> Option<rmcp::model::Tool> {
+        serde::Deserialize::deserialize(self.0.definition()?).ok()
     }
 
     async fn list_tools(

@@ -125,9 +125,9 @@ fn records(file: &Path) -> Result<Records> {
 
 #[async_trait]
 impl DocumentPort for JsonFile {
+    /// Read in place: the file is small, and a search or a connector's call may ask for a secret each time.
     async fn get(&self, name: &str) -> Result<Option<Document>> {
-        let file = self.root.join(self.name);
-        let record = blocking(move || records(&file)).await?.remove(name);
+        let record = records(&self.root.join(self.name))?.remove(name);
         Ok(record.map(|record| document(record.get().to_owned().into())))
     }
 
