@@ -28,22 +28,30 @@ def add(home: Install, name: str, tools: int) -> list[str]:
     return descriptions
 
 
-def first_turn(binary: Path, connectors: int) -> None:
-    with install(binary) as home:
-        names = [f"s{at}" for at in range(connectors)]
-        for name in names:
-            add(home, name, 10)
-        agents = home.root / ".muaz/plugins/local/agents"
-        agents.mkdir(parents=True)
-        (agents / "starter.yaml").write_text(json.dumps({"tools": {"mcp": dict.fromkeys(names, "auto")}}))
+def attach(home: Install, connectors: int) -> None:
+    names = [f"s{at}" for at in range(connectors)]
+    for name in names:
+        add(home, name, 10)
+    agents = home.root / ".muaz/plugins/local/agents"
+    agents.mkdir(parents=True)
+    (agents / "starter.yaml").write_text(json.dumps({"tools": {"mcp": dict.fromkeys(names, "auto")}}))
 
-        def once() -> tuple[float, float]:
-            with home.gateway() as gateway:
-                first = gateway.start_ms + timed(lambda: gateway.turn(gateway.session()), 1)
-                return first, timed(lambda: gateway.turn(gateway.session()))
 
-        first, later = map(median, zip(*(once() for _ in range(21)), strict=True))
-        print(f"{connectors} connectors: start and first turn {first:.2f}, a later session and turn {later:.2f} ms")
+def turns(home: Install) -> tuple[float, float]:
+    with home.gateway() as gateway:
+        first = gateway.start_ms + timed(lambda: gateway.turn(gateway.session()), 1)
+        return first, timed(lambda: gateway.turn(gateway.session()))
+
+
+def many_connectors(binary: Path) -> None:
+    with install(binary) as none, install(binary) as twenty:
+        attach(none, 0)
+        attach(twenty, 20)
+        # By turns, so that both meet the same noise.
+        rounds = [(turns(none), turns(twenty)) for _ in range(41)]
+    for count, times in zip((0, 20), zip(*rounds, strict=True), strict=True):
+        first, later = map(median, zip(*times, strict=True))
+        print(f"{count} connectors: start and first turn {first:.2f}, a later session and turn {later:.2f} ms")
 
 
 def caller(gateway: Gateway, path: str, name: str, arguments: Callable[[], dict[str, Any]]) -> Callable[[], None]:
@@ -69,8 +77,7 @@ def search(binary: Path, tools: int) -> None:
 
 def main() -> None:
     binary = Path(sys.argv[1])
-    for connectors in (0, 20):
-        first_turn(binary, connectors)
+    many_connectors(binary)
     for tools in (10, 10_000):
         search(binary, tools)
 

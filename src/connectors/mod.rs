@@ -67,22 +67,24 @@ impl Connectors {
         self.known.get(&self.services.store.documents, known::SOURCES, Known::load(&self.services)).await
     }
 
-    /// Calls a tool, and gives the server's result as it came. `check` is asked last, once any new connection
-    /// has shown what the server's tools are now.
+    /// Calls a tool, and gives the server's result as it came. If the call has had to wait for a connection,
+    /// which shows what the server's tools are now, `check` is asked about them first.
     pub async fn call(
         self: &Arc<Self>,
         owner: &Owner,
-        tool: &Tool,
+        (known, tool): (&Known, &Tool),
         arguments: Map<String, Value>,
         terms: &Terms,
         options: CallOptions,
         check: impl FnOnce(&Known) -> Result<()>,
     ) -> Result<Value> {
-        let entry = self.known().await?.entry(&tool.server)?.clone();
-        let busy = options.stop.run_until_cancelled(self.lease(owner, &entry, terms)).await;
-        let busy =
-            busy.ok_or_else(|| named(&entry, connection::failed("the call was cancelled before it was sent")))??;
-        check(&*self.known().await?)?;
+        let entry = known.entry(&tool.server)?;
+        let busy = options.stop.run_until_cancelled(self.lease(owner, entry, terms)).await;
+        let (busy, waited) =
+            busy.ok_or_else(|| named(entry, connection::failed("the call was cancelled before it was sent")))??;
+        if waited {
+            check(&*self.known().await?)?;
+        }
         let timeout = entry.connector.as_ref().map_err(Error::clone)?.timeout(CALL_SECS);
         match busy.0.connection.call(&tool.name, arguments, timeout, options).await {
             Ok(result) => Ok(result),
@@ -90,7 +92,7 @@ impl Connectors {
                 if let Some(server) = busy.0.server.as_ref().filter(|_| failure.fatal) {
                     failure.error = server.explain(failure.error).await;
                 }
-                let error = self.explain(&entry, failure).await;
+                let error = self.explain(entry, failure).await;
                 let refused = matches!(error.code, Code::OauthLoginRequired | Code::CredentialMissing);
                 Err(if refused { error } else { error.hint("the call was sent, so the action may have happened") })
             }
@@ -110,13 +112,15 @@ impl Connectors {
         self.pool.close(wanted).await;
     }
 
-    async fn lease(self: &Arc<Self>, owner: &Owner, entry: &Arc<Entry>, terms: &Terms) -> Result<Busy> {
+    /// Also tells whether it had to wait for the connection.
+    async fn lease(self: &Arc<Self>, owner: &Owner, entry: &Arc<Entry>, terms: &Terms) -> Result<(Busy, bool)> {
         // Planned anew each time, so that a changed secret or setting takes effect.
         let plan = Plan::new(&self.services, entry, terms).await.map_err(|error| named(entry, error))?;
         let slot = self.pool.slot(owner, &entry.name);
+        let waited = slot.try_lock().is_err();
         let mut slot = slot.lock().await;
         if let Some(live) = slot.as_ref().filter(|live| live.is_open() && live.digest == plan.digest()) {
-            return Ok(live.busy());
+            return Ok((live.busy(), waited));
         }
         // A call may still be running on it; its server ends when the last one lets go.
         slot.take().inspect(|stale| stale.closed.cancel());
@@ -134,7 +138,7 @@ impl Connectors {
             self.remember(entry, &live, tools).await?;
             self.follow_changes(entry.clone(), live.clone());
         }
-        Ok(slot.insert(live).busy())
+        Ok((slot.insert(live).busy(), true))
     }
 
     /// A new connection, and the tools that it lists.

@@ -174,7 +174,7 @@ impl McpGateway {
             _ => Err(changed(&tool.id)),
         };
         let owner = Owner::Client(caller.client.identity().into());
-        self.finder.connectors.call(&owner, tool, arguments, &view.terms, options, unchanged).await
+        self.finder.connectors.call(&owner, (&view.known, tool), arguments, &view.terms, options, unchanged).await
     }
 
     async fn view(&self, client: &Client) -> Result<Arc<View>> {

@@ -202,10 +202,14 @@ impl Toolbox {
                 memory::run(&services.store.documents, &path, action, &text.unwrap_or_default()).await
             }
             Call::Connector { tool, arguments } => {
+                let known = self.known().ok_or_else(|| Error::not_found("the agent has no connectors"))?;
                 let (owner, options) =
                     (Owner::Session(self.session), CallOptions { stop: stop.clone(), progress: None });
-                let result =
-                    self.finder.connectors.call(&owner, &tool, arguments, &self.terms(), options, |_| Ok(())).await?;
+                let result = self
+                    .finder
+                    .connectors
+                    .call(&owner, (known, &tool), arguments, &self.terms(), options, |_| Ok(()))
+                    .await?;
                 Ok(connector::output(&result))
             }
             Call::Find(query) => self.find(&query).await,

@@ -15,6 +15,7 @@ use crate::error::{Code, IoContext, Result, blocking};
 use crate::store::documents::{Document, DocumentPort, ROOTS, check_size};
 use crate::text;
 
+const SMALL: u64 = 64 << 10;
 const CLOCK_TICK: Duration = Duration::from_millis(20);
 
 pub struct Folder(pub Arc<Path>);
@@ -69,7 +70,11 @@ impl DocumentPort for Folder {
         files::if_present(tokio::fs::remove_file(&file).await).map(drop).at("remove", &file)
     }
 
+    /// A small one is read in place, which takes less than a change of thread.
     async fn get(&self, path: &str) -> Result<Option<Document>> {
+        if self.0.join(path).metadata().ok().is_none_or(|found| found.is_file() && found.len() <= SMALL) {
+            return Ok(read(&self.0, path)?.map(document));
+        }
         let (root, path) = (self.0.clone(), path.to_owned());
         blocking(move || Ok(read(&root, &path)?.map(document))).await
     }
