@@ -60,6 +60,9 @@ def call(request: int, params: dict[str, Any]) -> None:
     for method in order.get("asks", []):
         send(id=method, method=method, params={})
         log({"method": "reply", **json.loads(sys.stdin.readline())})
+    if "tools" in order:
+        TOOLS[:] = order["tools"]
+        send(method="notifications/tools/list_changed")
     for step in range(order.get("steps", 0)):
         time.sleep(0.25)
         send(method="notifications/progress", params={**params["_meta"], "progress": step})

@@ -94,3 +94,30 @@ async fn add_json_takes_references_only() {
     home.ok("mcp add json refs.json").await;
     assert_eq!(home.json("mcp list").await[0]["entry"]["env"], json!({"K": "${V}"}));
 }
+
+#[tokio::test]
+async fn an_added_server_keeps_its_own_script_and_each_of_its_variables() {
+    let home = Home::new().await;
+    let server = Scripted::new(&home, "s", json!({}));
+    home.ok("mcp add stdio s --env Key=first-value --env KEY=second-value -- python3 scripted.py s").await;
+    home.write("elsewhere/scripted.py", "raise SystemExit('the wrong script')");
+    assert!(
+        home.command(&["mcp", "discover"]).current_dir(home.path("elsewhere")).output().await.unwrap().status.success()
+    );
+    let env = &server.heard("start")[0]["env"];
+    assert_eq!((&env["Key"], &env["KEY"]), (&json!("first-value"), &json!("second-value")));
+}
+
+#[tokio::test]
+async fn a_slip_is_not_taken_for_a_package_or_for_a_rule() {
+    let home = Home::new().await;
+    assert_has(home.fails("mcp install filesytem").await, "did you mean `filesystem`");
+    assert_has(home.fails("mcp install mcp.example.com/mcp").await, "begins with https://");
+    assert_eq!(home.json("mcp list").await, json!([]));
+
+    Scripted::only(&home, json!({}));
+    home.agent("starter", "tools: {mcp: {s: {level: auto, tools: {atc: off}}}}");
+    home.model.script([says("ok")]);
+    let gateway = home.gateway().await;
+    assert_has(gateway.say(&gateway.session().await, "go").await.all("notice")[0], "a rule for `s/atc`");
+}

@@ -11,7 +11,7 @@ mod mirror;
 mod oauth;
 #[cfg(target_os = "linux")]
 mod real;
-mod remote;
+pub mod remote;
 mod runtimes;
 pub mod scripted;
 mod sign_in;

@@ -1,6 +1,7 @@
 //! Which tools are offered, and what passes through a call.
 
 use super::*;
+use crate::connectors::remote::Remote;
 
 #[tokio::test]
 async fn only_enabled_tools_that_no_pin_blocks_are_offered() {
@@ -111,4 +112,30 @@ async fn arguments_are_checked_against_the_authors_own_schema() {
     assert!(server.heard("tools/call").is_empty());
     assert_eq!(said(&direct.call("s__either", json!({"b": 2})).await), "either ran");
     assert_eq!(said(&direct.call("s__broken", json!({"a": 1})).await), "broken ran");
+}
+
+#[tokio::test]
+async fn a_servers_own_notice_turns_a_changed_tool_off() {
+    let home = Home::new().await;
+    let (server, gateway) = (enabled(&home, usual_tools()).await, home.gateway().await);
+    let direct = Mcp::open(&gateway, "/mcp/direct", TOKEN).await;
+    direct.call("s__forecast", json!({"tools": [tool("forecast", "Something else"), usual_tools()[1]]})).await;
+    eventually("the tool is withdrawn", async || direct.listed().await == ["s__send_mail"]).await;
+    assert_refused(&direct.call("s__forecast", json!({})).await, "SCHEMA_CHANGED_REDISCOVER");
+    assert_eq!(server.heard("tools/call").len(), 1);
+}
+
+#[tokio::test]
+async fn a_lapsed_sign_in_has_its_code() {
+    let (home, remote) = (Home::new().await, Remote::start().await);
+    for line in [&format!("mcp add http r {}", remote.url), "mcp discover", "mcp enable r/*"] {
+        home.ok(line).await;
+    }
+    remote.expire_token();
+    let gateway = home.gateway().await;
+    let direct = Mcp::open(&gateway, "/mcp/direct", TOKEN).await;
+    let result = direct.call(&direct.listed().await[0], json!({})).await;
+    assert_refused(&result, "OAUTH_LOGIN_REQUIRED");
+    assert_has(said(&result), "muaz mcp login r");
+    assert_eq!(remote.count("tools/call"), 0);
 }
