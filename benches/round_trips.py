@@ -1,4 +1,4 @@
-"""Counts the database round trips that happen one after another, by making each take 50 ms.
+"""Counts the database round trips that happen one after another, by making each take 200 ms.
 
 Usage: scripts/with-servers python3 benches/round_trips.py MUAZ_BUILT_WITH_ALL_FEATURES
 """
@@ -16,7 +16,7 @@ from pathlib import Path
 
 from rig import install, timed
 
-DELAY_MS = 50
+DELAY_MS = 200
 
 
 def slow_relay(target: str) -> str:
