@@ -1,6 +1,5 @@
 //! `muaz bridge` and `muaz register-claude`: the MCP gateway on standard input and output.
 
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +18,7 @@ use crate::mcp_gateway::clients::{AGENT, Role};
 use crate::mcp_gateway::{Backend, Caller, Handler, McpGateway};
 use crate::ranking::{EXECUTE, FIND};
 use crate::services::Services;
-use crate::text;
+use crate::{process, text};
 
 const CONNECT: Duration = Duration::from_secs(10);
 /// The gateway times each call itself.
@@ -137,14 +136,13 @@ fn from_gateway(error: Error) -> Error {
 
 async fn register(services: &Services, scope: &str, client: &str) -> Result<()> {
     let claude = async |arguments: &[String]| {
-        let mut command = tokio::process::Command::new("claude");
-        let output = command.arg("mcp").args(arguments).stdin(Stdio::null()).output().await.map_err(|error| {
+        let output = process::output_of(&services.deployment, "claude", arguments).await.map_err(|error| {
             Code::Io.error(format_args!("cannot run `claude`: {error}")).hint("install Claude Code, or put it on PATH")
         })?;
         let said = text::one_line(&text::decode(&[output.stderr, output.stdout].concat()), 500);
         if output.status.success() { Ok(()) } else { Err(Code::Io.error(format_args!("`claude mcp` failed: {said}"))) }
     };
-    let entry = |verb: &str| vec![verb.to_owned(), "--scope".into(), scope.into(), "muaz".into()];
+    let entry = |verb: &str| vec!["mcp".into(), verb.to_owned(), "--scope".into(), scope.into(), "muaz".into()];
     let mut add = entry("add");
     add.extend(service::settings(&services.deployment).flat_map(|setting| ["--env".into(), setting]));
     add.push("--".into());

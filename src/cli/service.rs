@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
-use std::process::Stdio;
+
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -17,7 +17,7 @@ use crate::gateway::Presence;
 use crate::manage::connectors::{self, Status};
 use crate::manage::gateway_tools::{self, Offer};
 use crate::store::local_files;
-use crate::text;
+use crate::{process, text};
 
 const POLL: Duration = Duration::from_millis(2);
 const START: Duration = Duration::from_secs(60);
@@ -33,15 +33,8 @@ pub async fn start(deployment: &Deployment, listen: &[String]) -> Result<()> {
     local_files::create_dir(&Presence::dir(deployment))?;
     let log = File::options().append(true).create(true).mode(0o600).open(&path).at("write", &path)?;
     log.set_len(0).at("write", &path)?;
-    let command = own_command(deployment, "gateway")?;
-    let mut child = std::process::Command::new(&command[0]);
-    child.args(&command[1..]).args(listen).arg("--detached");
-    let mut child = child
-        .stdin(Stdio::null())
-        .stdout(log.try_clone().at("write", &path)?)
-        .stderr(log)
-        .spawn()
-        .at("run", &command[0])?;
+    let command = [own_command(deployment, "gateway")?, listen.into(), vec!["--detached".into()]].concat();
+    let mut child = process::detach(deployment, &command, log)?;
 
     let wait = async {
         loop {

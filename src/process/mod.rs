@@ -1,6 +1,6 @@
 //! The one way to start a child.
 //!
-//! Each child runs under a supervisor, which is this same program started again. The supervisor
+//! Each tool's or connector's child runs under a supervisor, which is this same program started again. The supervisor
 //! adopts whatever the child leaves behind and ends it all when the child exits, when it is told to,
 //! or when muaz dies, even by SIGKILL. A confined child takes one more step, which locks itself in
 //! and then becomes the command.
@@ -10,10 +10,11 @@ mod confine;
 mod supervisor;
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, ExitStatus, Stdio};
+use std::process::{Command, ExitCode, ExitStatus, Output, Stdio};
 
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
@@ -200,14 +201,35 @@ pub fn run_step(arguments: &[OsString]) -> Option<ExitCode> {
 /// Opens a file in the user's editor, on the user's own terminal.
 pub fn edit(deployment: &Deployment, file: &Path) -> Result<()> {
     let editor = &deployment.editor;
-    let status = Command::new("sh")
+    let status = users_program(deployment, "sh")
         .args(["-c", &format!("{editor} \"$1\""), "sh"])
         .arg(file)
-        .env_clear()
-        .envs(deployment.environment.iter().filter(|(name, _)| !is_muaz_variable(name)))
         .status()
         .at("run", editor)?;
     if status.success() { Ok(()) } else { Err(Code::Io.error(format_args!("`{editor}` ended with {status}"))) }
+}
+
+/// Runs one of the user's own programs to its end, with no input.
+pub async fn output_of(deployment: &Deployment, program: &str, arguments: &[String]) -> std::io::Result<Output> {
+    tokio::process::Command::from(users_program(deployment, program))
+        .args(arguments)
+        .stdin(Stdio::null())
+        .output()
+        .await
+}
+
+/// Starts another muaz that is to outlive this one. So it has no supervisor, and it has the whole environment.
+pub fn detach(deployment: &Deployment, argv: &[String], log: File) -> Result<std::process::Child> {
+    let mut command = Command::new(&argv[0]);
+    command.args(&argv[1..]).env_clear().envs(deployment.environment.iter()).stdin(Stdio::null());
+    log.try_clone().and_then(|output| command.stdout(output).stderr(log).spawn()).at("run", &argv[0])
+}
+
+/// With the user's own rights and variables, less muaz's.
+fn users_program(deployment: &Deployment, program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().envs(deployment.environment.iter().filter(|(name, _)| !is_muaz_variable(name)));
+    command
 }
 
 /// Keeps this process's memory and environment from other processes of the same user.
