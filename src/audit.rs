@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::store::{Entry, Journal, Stream};
 use crate::text;
 
@@ -35,6 +35,16 @@ impl Audit {
     pub fn new(actor: Actor, action: &str, target: &str, outcome: &str) -> Self {
         let target = text::head(target, 200).into();
         Self { actor: text::spelling(actor), action: action.into(), target, outcome: outcome.into(), session: None }
+    }
+
+    /// For an action that ended in this word, or in an error's code.
+    pub fn ended(actor: Actor, action: &str, target: &str, outcome: Result<&str, &Error>) -> Self {
+        Self::new(
+            actor,
+            action,
+            target,
+            &outcome.map_or_else(|error| text::spelling(error.code).to_lowercase(), String::from),
+        )
     }
 
     pub async fn write(self, journal: &Journal) -> Result<()> {

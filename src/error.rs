@@ -5,6 +5,7 @@
 use std::fmt::{self, Display};
 use std::io;
 use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -128,4 +129,9 @@ pub fn causes(error: &dyn std::error::Error) -> String {
 /// Runs blocking work off the runtime's one thread.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|error| Code::Internal.error(error))?
+}
+
+/// A panic in one task must not shut every other out of what they share.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -54,9 +54,8 @@ impl Services {
 
     /// Records how an action ended, and passes its outcome on.
     pub async fn audited<T>(&self, actor: Actor, action: &str, target: &str, outcome: Result<T>) -> Result<T> {
-        let word =
-            outcome.as_ref().map_or_else(|error| crate::text::spelling(error.code).to_lowercase(), |_| "ok".into());
-        let written = Audit::new(actor, action, target, &word).write(&self.store.journal).await;
+        let written =
+            Audit::ended(actor, action, target, outcome.as_ref().map(|_| "ok")).write(&self.store.journal).await;
         outcome.and_then(|value| written.map(|()| value))
     }
 }

@@ -1,12 +1,13 @@
 //! Recently used sessions, already folded, so that a turn reads only what is new in the log.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use uuid::Uuid;
 
 use super::event::Logged;
 use super::state::State;
+use crate::error::lock;
 use crate::store::{Bookmark, Tail};
 
 const MAX_SESSIONS: usize = 64;
@@ -32,14 +33,14 @@ impl Loaded {
 
 impl Cache {
     pub fn take(&self, id: Uuid) -> Option<Loaded> {
-        let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut entries = lock(&self.0);
         let at = entries.iter().rposition(|(loaded, _)| loaded.bookmark.info.id == id)?;
         entries.remove(at).map(|(loaded, _)| loaded)
     }
 
     pub fn put(&self, loaded: Loaded) {
         self.take(loaded.bookmark.info.id);
-        let (size, mut entries) = (loaded.state.bytes(), self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let (size, mut entries) = (loaded.state.bytes(), lock(&self.0));
         while entries.len() >= MAX_SESSIONS
             || entries.iter().map(|(_, size)| size).sum::<usize>() > MAX_BYTES.saturating_sub(size)
         {

@@ -3,7 +3,7 @@
 //! The turn writes once, and each reader keeps only its place. So a slow or vanished reader holds up
 //! nobody and costs no memory, and one that falls behind gets its deltas joined.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::event::Logged;
+use crate::error::lock;
 use crate::providers::Channel;
 
 /// A reader gets deltas no more often than a screen could show them. The first is never held back.
@@ -90,7 +91,7 @@ impl Feed {
     }
 
     fn content(&self) -> MutexGuard<'_, Content> {
-        self.content.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.content)
     }
 }
 

@@ -18,7 +18,7 @@ mod turn;
 mod view;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
@@ -33,7 +33,7 @@ pub use self::feed::{Update, Updates};
 pub use self::view::{EventView, SessionView};
 use crate::audit::Actor;
 use crate::connectors::Connectors;
-use crate::error::{Code, Result};
+use crate::error::{Code, Result, lock};
 use crate::providers::{Image, Providers};
 use crate::ranking::Finder;
 use crate::services::Services;
@@ -123,14 +123,11 @@ impl Engine {
 
     /// Makes a shutdown wait for work that is not a turn, as it waits for turns.
     pub fn hold(&self) -> Result<impl Send + use<>> {
-        if self.is_closing() {
-            return Err(Code::ShuttingDown.error("this gateway is shutting down"));
-        }
-        Ok(self.tasks.token())
+        self.ensure_open().map(|()| self.tasks.token())
     }
 
-    pub fn is_closing(&self) -> bool {
-        self.tasks.is_closed()
+    pub fn ensure_open(&self) -> Result<()> {
+        if self.tasks.is_closed() { Err(Code::ShuttingDown.error("this gateway is shutting down")) } else { Ok(()) }
     }
 
     /// Takes no more turns, lets the running ones finish for `grace`, and stores where the rest stood.
@@ -149,7 +146,7 @@ impl Engine {
     }
 
     fn running(&self) -> MutexGuard<'_, HashMap<Uuid, Running>> {
-        self.running.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.running)
     }
 
     fn sessions<'a>(&'a self, caller: &'a Caller) -> &'a Sessions {

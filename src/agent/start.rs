@@ -80,8 +80,8 @@ impl Engine {
     }
 
     async fn begin(self: &Arc<Self>, id: Uuid, op: Op, caller: Caller) -> Result<Box<Turn>> {
-        if self.is_closing() && caller.ceiling.is_none() {
-            return Err(Code::ShuttingDown.error("this gateway is shutting down"));
+        if caller.ceiling.is_none() {
+            self.ensure_open()?;
         }
         let title = check(&op)?;
         let (services, sessions) = (&self.services, self.sessions(&caller));

@@ -105,10 +105,6 @@ impl Bridge {
 }
 
 impl Backend for Bridge {
-    async fn direct_tools(&self, _: &RequestContext<RoleServer>) -> Result<Option<Vec<Value>>> {
-        Ok(None)
-    }
-
     async fn call(
         &self,
         _: &RequestContext<RoleServer>,
@@ -123,10 +119,6 @@ impl Backend for Bridge {
                 from_gateway(failure.error).hint("the call was sent, so the action may have happened")
             }),
         }
-    }
-
-    fn is_direct(&self) -> bool {
-        false
     }
 }
 

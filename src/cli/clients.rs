@@ -7,7 +7,7 @@ use super::output::Format;
 use crate::agent::Engine;
 use crate::error::{Error, Result};
 use crate::gateway::{Credentials, TokenSource};
-use crate::mcp_gateway::McpGateway;
+
 use crate::mcp_gateway::clients::{AGENT, Client, Clients, Grant, Role};
 use crate::redact::Secret;
 use crate::services::Services;
@@ -54,7 +54,7 @@ pub enum ClientCommand {
 }
 
 pub async fn run(engine: Arc<Engine>, command: Command) -> Result<()> {
-    let (services, clients) = (&engine.services, &McpGateway::new(engine.finder.clone()).clients);
+    let (services, clients) = (&engine.services, &Clients::new(engine.services.clone()));
     match command {
         Command::Init => {
             clients.named(ACTOR, AGENT).await?;

@@ -1,7 +1,7 @@
 //! One live MCP connection, on rmcp.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -20,7 +20,7 @@ use serde_json::{Map, Value};
 use tokio::sync::{Notify, mpsc};
 use tokio_util::sync::CancellationToken;
 
-use crate::error::{Code, Error, causes};
+use crate::error::{Code, Error, causes, lock};
 use crate::text;
 
 const LONGEST_CALL: Duration = Duration::from_hours(1);
@@ -130,7 +130,7 @@ impl Connection {
             .with_max_total_timeout(LONGEST_CALL.max(timeout));
         let handle = self.0.send_request_with_option(request, limits).await?;
         let (id, token) = (handle.id.clone(), handle.progress_token.clone());
-        let watchers = || self.0.service().progress.lock().unwrap_or_else(PoisonError::into_inner);
+        let watchers = || lock(&self.0.service().progress);
         watchers().extend(options.progress.map(|sender| (token.clone(), sender)));
         let answer = options.stop.run_until_cancelled(handle.await_response()).await;
         if watchers().contains_key(&token) {
@@ -182,8 +182,7 @@ impl ClientHandler for Listener {
     }
 
     async fn on_progress(&self, report: ProgressNotificationParam, _: NotificationContext<RoleClient>) {
-        if let Some(watcher) = self.progress.lock().unwrap_or_else(PoisonError::into_inner).get(&report.progress_token)
-        {
+        if let Some(watcher) = lock(&self.progress).get(&report.progress_token) {
             let _ = watcher.try_send(report);
         }
     }

@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use super::launch::Plan;
 use super::pool::Live;
-use super::{Connectors, Entry, Memory, START_SECS, Terms, Tool, lock, named};
-use crate::error::{Code, Error, Result};
+use super::{Connectors, Entry, Memory, START_SECS, Terms, Tool, named};
+use crate::error::{Code, Error, Result, lock};
 
 /// How long a turn waits for a new connector. The attempt goes on after that, for a later turn.
 const TURN_WAIT: Duration = Duration::from_secs(20);

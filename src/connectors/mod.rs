@@ -18,7 +18,7 @@ mod stdio;
 mod tool;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::{Map, Value};
@@ -37,7 +37,7 @@ use self::pool::{Busy, Live, Pool, too_slow};
 pub use self::runtimes::Runtime;
 use self::stdio::Server;
 pub use self::tool::{Tool, slug};
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Error, Result, lock};
 use crate::redact::Secret;
 use crate::services::Services;
 use crate::store::Cached;
@@ -249,8 +249,4 @@ impl Connectors {
 
 fn named(entry: &Entry, error: Error) -> Error {
     error.within(format_args!("connector `{}`", entry.name))
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

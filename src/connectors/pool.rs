@@ -3,7 +3,7 @@
 //! Servers hold state, so sessions and gateway clients never share one.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::connection::{Connection, Failure, failed};
 use super::stdio::Server;
-use crate::error::{Code, Result};
+use crate::error::{Code, Result, lock};
 
 const MAX_PROCESSES: usize = 32;
 const MAX_HTTP_SESSIONS: usize = 256;
@@ -94,7 +94,7 @@ impl Live {
     }
 
     fn activity(&self) -> MutexGuard<'_, (usize, Instant)> {
-        self.activity.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.activity)
     }
 }
 
@@ -152,6 +152,6 @@ impl Pool {
     }
 
     fn slots(&self) -> MutexGuard<'_, HashMap<(Owner, String), Slot>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }

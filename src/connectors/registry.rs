@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use jsonc_parser::ParseOptions;
-use jsonc_parser::cst::{CstInputValue, CstRootNode};
+use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::Value;
 
 use super::Connector;
@@ -80,8 +80,7 @@ pub fn edit(bytes: &[u8], name: &str, added: Option<&Connector>) -> Result<Vec<u
                 .for_each(|(node, _)| node.remove()),
         }
     } else {
-        let map = section(&document)
-            .and_then(|(path, _)| path.iter().try_fold(root.object_value()?, |outer, key| outer.object_value(key)));
+        let map = section(&document).and_then(|(path, _)| object_at(&root, path));
         let map = map.ok_or_else(|| {
             Code::InvalidSettings
                 .error(format_args!("muaz cannot change {FILE} in this shape"))
@@ -98,12 +97,15 @@ pub fn edit(bytes: &[u8], name: &str, added: Option<&Connector>) -> Result<Vec<u
 /// Read as a map, they would quietly become the last of their name.
 fn repeated_names(content: &str, path: &[&str]) -> HashSet<String> {
     let root = CstRootNode::parse(content, &options()).ok();
-    let map =
-        root.as_ref().and_then(|root| path.iter().try_fold(root.object_value()?, |outer, key| outer.object_value(key)));
+    let map = root.as_ref().and_then(|root| object_at(root, path));
     let names =
         map.iter().flat_map(|map| map.properties()).filter_map(|property| property.name()?.decoded_value().ok());
     let mut seen = HashSet::new();
     names.filter(|name| !seen.insert(name.clone())).collect()
+}
+
+fn object_at(root: &CstRootNode, path: &[&str]) -> Option<CstObject> {
+    path.iter().try_fold(root.object_value()?, |outer, key| outer.object_value(key))
 }
 
 fn section(document: &Value) -> Option<(&'static [&'static str], &Value)> {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rmcp::transport::async_rw::AsyncRwTransport;
@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::connection::{Connection, Failure};
 use crate::deployment::Deployment;
-use crate::error::Error;
+use crate::error::{Error, lock};
 use crate::process::{Allowance, Child};
 use crate::{redact, text};
 
@@ -39,7 +39,7 @@ impl Server {
         tokio::spawn(async move {
             let mut buffer = [0; 1024];
             while let Ok(count @ 1..) = error_pipe.read(&mut buffer).await {
-                let mut errors = errors.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut errors = lock(&errors);
                 errors.extend(&buffer[..count]);
                 let excess = errors.len().saturating_sub(KEPT_BYTES);
                 errors.drain(..excess);
@@ -57,7 +57,7 @@ impl Server {
         let status = self.stop().await.map(|status| format!(" (exit status {status})")).unwrap_or_default();
         // Lets the reader take in what is left in the pipe.
         tokio::time::sleep(Duration::from_millis(10)).await;
-        let errors = Vec::from(self.errors.lock().unwrap_or_else(PoisonError::into_inner).clone());
+        let errors = Vec::from(lock(&self.errors).clone());
         let errors = redact::scrub(String::from_utf8_lossy(&errors).into());
         let last: Vec<String> = errors
             .trim()

@@ -9,7 +9,7 @@ pub mod aws;
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hyper_util::client::proxy::matcher::Matcher;
@@ -19,7 +19,7 @@ use url::{Host, Url};
 
 pub use self::address::Reach;
 use crate::deployment::Proxies;
-use crate::error::{Code, Error, Result, causes};
+use crate::error::{Code, Error, Result, causes, lock};
 use crate::redact;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -115,7 +115,7 @@ impl Egress {
     }
 
     fn client(&self, route: Route) -> Result<Client> {
-        let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut clients = lock(&self.clients);
         if let Some(client) = clients.get(&route) {
             return Ok(client.clone());
         }

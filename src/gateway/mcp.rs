@@ -1,14 +1,14 @@
 //! `/mcp` and `/mcp/direct`. No process keeps a session, so any process of the scope can take any request.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use axum::body::Body;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, post};
 use axum::{Extension, Router};
-use futures_util::TryStreamExt;
+
 use rmcp::RoleServer;
 use rmcp::model::RequestId;
 use rmcp::service::RequestContext;
@@ -20,9 +20,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{App, request};
 use crate::connectors::{CallOptions, Tool};
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Error, Result, lock};
 use crate::mcp_gateway::clients::Client;
-use crate::mcp_gateway::{Backend, Caller, Handler};
+use crate::mcp_gateway::{Backend, Caller, Handler, the_two_tools};
 
 const SESSION: &str = "mcp-session-id";
 const MAX_MESSAGE_MIB: usize = 16;
@@ -68,8 +68,7 @@ fn endpoint(app: &App, direct: bool) -> MethodRouter<App> {
             return Err(Error::not_found("there is no such MCP session").hint("initialize again, without its id"));
         }
         let (mut head, body) = request.into_parts();
-        let chunks: Vec<_> = request::chunks(&head.headers, body, MAX_MESSAGE_MIB)?.try_collect().await?;
-        let body = chunks.concat();
+        let body = request::whole(&head.headers, body, MAX_MESSAGE_MIB).await?;
         let Envelope { method, params } = serde_json::from_slice(&body).unwrap_or_default();
         if let Some(call) = session.clone().zip(params.request_id).filter(|_| method == "notifications/cancelled") {
             app.running.calls().get(&call).inspect(|stop| stop.cancel());
@@ -98,9 +97,9 @@ fn endpoint(app: &App, direct: bool) -> MethodRouter<App> {
 }
 
 impl Backend for Endpoint {
-    async fn direct_tools(&self, context: &RequestContext<RoleServer>) -> Result<Option<Vec<Value>>> {
+    async fn tools(&self, context: &RequestContext<RoleServer>) -> Result<Vec<Value>> {
         if !self.direct {
-            return Ok(None);
+            return Ok(the_two_tools());
         }
         let shelf = self.app.mcp.tools(&caller(context)?.client).await?;
         let renamed = shelf.tools.iter().map(|tool| {
@@ -108,7 +107,7 @@ impl Backend for Endpoint {
             definition["name"] = tool.wire_name.clone().into();
             definition
         });
-        Ok(Some(renamed.collect()))
+        Ok(renamed.collect())
     }
 
     async fn call(
@@ -143,7 +142,7 @@ impl Backend for Endpoint {
 
 impl Running {
     fn calls(&self) -> MutexGuard<'_, HashMap<(String, RequestId), CancellationToken>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -117,9 +117,7 @@ fn router(app: &App) -> Router {
 }
 
 async fn ready(State(app): State<App>) -> Result<Json<Value>> {
-    if app.engine.is_closing() {
-        return Err(Code::ShuttingDown.error("this gateway is shutting down"));
-    }
+    app.engine.ensure_open()?;
     // Anyone may ask, so the cause goes to the log.
     app.services.store.check().await.map_err(|error| {
         tracing::warn!("not ready: {error}");

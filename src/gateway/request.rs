@@ -40,7 +40,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
     async fn from_request(request: Request, _: &S) -> Result<Self> {
         let optional = request.method() == http::Method::POST;
         let (head, body) = request.into_parts();
-        let bytes = chunks(&head.headers, body, MAX_BODY_MIB)?.try_collect::<Vec<Bytes>>().await?.concat();
+        let bytes = whole(&head.headers, body, MAX_BODY_MIB).await?;
         let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
         let mut json =
             serde_json::Deserializer::from_slice(if optional && bytes.trim_ascii().is_empty() { b"{}" } else { bytes });
@@ -53,6 +53,10 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
             cause => Error::invalid(format_args!("the body is not valid: {cause}")),
         })
     }
+}
+
+pub async fn whole(headers: &http::HeaderMap, body: axum::body::Body, limit_mib: usize) -> Result<Vec<u8>> {
+    Ok(chunks(headers, body, limit_mib)?.try_collect::<Vec<Bytes>>().await?.concat())
 }
 
 /// A body's chunks. One that says it is too large is refused before any is read.

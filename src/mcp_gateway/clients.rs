@@ -8,10 +8,11 @@ use subtle::ConstantTimeEq;
 use utoipa::ToSchema;
 
 use crate::audit::Actor;
-use crate::connectors::{Known, Tool};
+use crate::connectors::Known;
 use crate::error::{Code, Error, Result};
 use crate::redact::Secret;
 use crate::services::Services;
+use crate::settings::ToolName;
 use crate::store::Cached;
 use crate::text;
 
@@ -66,8 +67,8 @@ impl Client {
         &self.token_sha256
     }
 
-    pub fn may_call(&self, tool: &Tool) -> bool {
-        let covers = |id: &String| *id == tool.id || id.strip_suffix("/*") == Some(&tool.server);
+    pub fn may_call(&self, tool: &ToolName) -> bool {
+        let covers = |id: &String| ToolName::Connector(id.clone()).covers(tool);
         self.role != Role::Chat && (self.tools.is_empty() || self.tools.iter().any(covers))
     }
 
@@ -78,7 +79,7 @@ impl Client {
 }
 
 impl Clients {
-    pub(super) fn new(services: Arc<Services>) -> Self {
+    pub fn new(services: Arc<Services>) -> Self {
         Self { services, all: Cached::default() }
     }
 

@@ -5,17 +5,17 @@ mod protocol;
 mod selection;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use self::clients::{Client, Clients};
-pub use self::protocol::{Backend, Handler};
+pub use self::protocol::{Backend, Handler, the_two_tools};
 use self::selection::{LIFETIME_SECS, Selections};
-use crate::audit::Audit;
+use crate::audit::{Actor, Audit};
 use crate::connectors::{CallOptions, Known, Owner, Terms, Tool};
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Error, Result, lock};
 use crate::ranking::{EXECUTE, FIND, Finder, Found, Query, Shelf};
 use crate::services::Services;
 use crate::settings::{ToolName, config};
@@ -181,7 +181,7 @@ impl McpGateway {
         let read = async { Ok(Terms { settings: self.services.settings().await?, dir: None }) };
         let terms = self.terms.get(&self.services.store.documents, &[config::FILE], read);
         let (known, terms) = tokio::try_join!(self.finder.connectors.known(), terms)?;
-        let mut views = self.views.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut views = lock(&self.views);
         let current = |view: &Arc<View>| Arc::ptr_eq(&view.known, &known) && Arc::ptr_eq(&view.terms, &terms);
         if let Some(view) = views.get(&client.tools).filter(|view| current(view)) {
             return Ok(view.clone());
@@ -202,13 +202,8 @@ impl McpGateway {
 
     /// A tool that has run must give its result, so a record that cannot be written is only logged.
     async fn record(&self, caller: &Caller, action: &str, target: &str, outcome: Result<&str, &Error>) {
-        let audit = Audit {
-            actor: format!("client:{}", caller.client.name),
-            action: format!("{ACTIVITY}{action}"),
-            target: text::head(target, 200).into(),
-            outcome: outcome.map_or_else(|error| text::spelling(error.code).to_lowercase(), String::from),
-            session: None,
-        };
+        let audit = Audit::ended(Actor::Api, &format!("{ACTIVITY}{action}"), target, outcome);
+        let audit = Audit { actor: format!("client:{}", caller.client.name), ..audit };
         if let Err(error) = audit.write(&self.services.store.journal).await {
             tracing::warn!("a call is missing from the audit log: {error}");
         }
@@ -222,7 +217,8 @@ impl View {
 }
 
 fn may_use(terms: &Terms, client: &Client, tool: &Tool) -> bool {
-    client.may_call(tool) && !terms.settings.blocks(&ToolName::Connector(tool.id.clone()))
+    let name = ToolName::Connector(tool.id.clone());
+    client.may_call(&name) && !terms.settings.blocks(&name)
 }
 
 fn admit(known: &Known, terms: &Terms, client: &Client, tool: &Tool) -> Result<()> {

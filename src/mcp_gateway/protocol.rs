@@ -22,11 +22,14 @@ retried for you: its error begins with a code, and says what to do.";
 
 /// Where calls go.
 pub trait Backend: Send + Sync + 'static {
-    /// Definitions to list in place of `find_tool` and `execute_tool`.
-    fn direct_tools(
-        &self,
-        context: &RequestContext<RoleServer>,
-    ) -> impl Future<Output = Result<Option<Vec<Value>>>> + Send;
+    /// Whether it lists the tools themselves, in place of `find_tool` and `execute_tool`.
+    fn is_direct(&self) -> bool {
+        false
+    }
+
+    fn tools(&self, _: &RequestContext<RoleServer>) -> impl Future<Output = Result<Vec<Value>>> + Send {
+        async { Ok(the_two_tools()) }
+    }
 
     fn call(
         &self,
@@ -35,8 +38,6 @@ pub trait Backend: Send + Sync + 'static {
         arguments: Map<String, Value>,
         options: CallOptions,
     ) -> impl Future<Output = Result<Value>> + Send;
-
-    fn is_direct(&self) -> bool;
 
     /// Of the tool that is being called, by which rmcp checks the `Mcp-Param-*` headers.
     fn definition(&self) -> Option<&Value> {
@@ -65,10 +66,8 @@ impl<B: Backend> ServerHandler for Handler<B> {
         if page.is_some_and(|page| page.cursor.is_some()) {
             return Err(ErrorData::invalid_params("the list has one page, so there is no such cursor", None));
         }
-        let direct =
-            self.0.direct_tools(&context).await.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
-        let tools =
-            direct.unwrap_or_else(the_two_tools).into_iter().filter_map(|tool| serde_json::from_value(tool).ok());
+        let tools = self.0.tools(&context).await.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
+        let tools = tools.into_iter().filter_map(|tool| serde_json::from_value(tool).ok());
         let list = ListToolsResult::with_all_items(tools.collect());
         Ok(ListToolsResult { ttl_ms: Some(0), cache_scope: Some(CacheScope::Private), ..list })
     }
@@ -106,7 +105,7 @@ impl<B: Backend> ServerHandler for Handler<B> {
     }
 }
 
-fn the_two_tools() -> Vec<Value> {
+pub fn the_two_tools() -> Vec<Value> {
     let choice = json!({
         "selection_id": {"type": "string", "description": "From find_tool"},
         "tool_id": {"type": "string", "description": "One of that selection's candidates"},

@@ -13,7 +13,7 @@ use reqwest::Request;
 use serde_json::{Map, Value, json};
 use url::Url;
 
-use super::{Ranking, Verdict};
+use super::{CANDIDATES, Ranking, Verdict};
 use crate::connectors::Tool;
 use crate::egress::{Reach, read_capped, retry_after, sensitive_header};
 use crate::error::{Code, Error, Result};
@@ -32,7 +32,6 @@ const MAX_TOOLS: usize = 254;
 const MAX_BYTES: usize = 80_000;
 const MAX_STAGES: usize = 5;
 const SIDE_BY_SIDE: usize = 8;
-const CANDIDATES: usize = 5;
 /// A tool less likely than this is no candidate.
 const FLOOR: f64 = 0.02;
 /// The lead in probability that makes a clear choice.

@@ -10,10 +10,9 @@ use std::sync::LazyLock;
 use rust_stemmers::{Algorithm, Stemmer};
 use serde_json::Value;
 
-use super::{Doc, Ranking, Verdict};
+use super::{CANDIDATES, Doc, Ranking, Verdict};
 use crate::text::head;
 
-const CANDIDATES: usize = 5;
 /// Server, name, description, parameters.
 const FIELD_WEIGHTS: [f32; 4] = [2.0, 2.0, 1.0, 0.3];
 const K1: f32 = 1.2;

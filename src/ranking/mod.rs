@@ -9,7 +9,7 @@ mod semantic;
 mod vectors;
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -21,12 +21,13 @@ use self::jev::Jev;
 use self::lexical::Index;
 use self::vectors::Vectors;
 use crate::connectors::{Connectors, Tool};
-use crate::error::{Error, Result, blocking};
+use crate::error::{Error, Result, blocking, lock};
 use crate::settings::Settings;
 use crate::settings::config::Ranker;
 
 pub const FIND: &str = "find_tool";
 pub const EXECUTE: &str = "execute_tool";
+const CANDIDATES: usize = 5;
 const MAX_QUERY_BYTES: usize = 32 << 10;
 const KEPT_SHELVES: usize = 16;
 
@@ -98,7 +99,7 @@ impl Finder {
 
     /// Callers with the same tools share one.
     pub fn shelf(&self, tools: Vec<Arc<Tool>>) -> Arc<Shelf> {
-        let mut shelves = self.shelves.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shelves = lock(&self.shelves);
         let same = |shelf: &&Arc<Shelf>| shelf.tools.iter().map(Arc::as_ptr).eq(tools.iter().map(Arc::as_ptr));
         if let Some(shelf) = shelves.iter().find(same) {
             return shelf.clone();

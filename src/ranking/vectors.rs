@@ -60,20 +60,22 @@ impl Vectors {
         for tools in tools.chunk_by(|a, b| a.server == b.server) {
             let path = Memory::vectors_document(&tools[0].server);
             let listed = known.entries.get(&tools[0].server).map(|entry| entry.usable_tools()).unwrap_or_default();
-            let current: HashSet<Key> = listed.iter().chain(tools).map(|tool| key(tool)).collect();
+            let keys: Vec<Key> = tools.iter().map(|tool| key(tool)).collect();
+            let current: HashSet<Key> = listed.iter().map(|tool| key(tool)).chain(keys.iter().copied()).collect();
             let stored = services.bytes(&path).await?;
             let records = stored.as_chunks::<RECORD>().0.iter().filter_map(|record| record.split_first_chunk());
             let mut kept: HashMap<Key, Vec<u8>> =
                 records.filter(|(key, _)| current.contains(*key)).map(|(key, vector)| (*key, vector.into())).collect();
 
-            let missing: Vec<&Arc<Tool>> = tools.iter().filter(|tool| !kept.contains_key(&key(tool))).collect();
+            let missing: Vec<(&Key, &Arc<Tool>)> =
+                keys.iter().zip(tools).filter(|(key, _)| !kept.contains_key(*key)).collect();
             for missing in missing.chunks(STORED_TOGETHER) {
-                let made = self.embed(missing.iter().map(|tool| text(tool)).collect()).await?;
-                kept.extend(missing.iter().zip(made).map(|(tool, vector)| (key(tool), pack(&vector))));
+                let made = self.embed(missing.iter().map(|(_, tool)| text(tool)).collect()).await?;
+                kept.extend(missing.iter().zip(made).map(|((key, _), vector)| (**key, pack(&vector))));
                 let document: Vec<&[u8]> = kept.iter().flat_map(|(key, vector)| [&key[..], vector]).collect();
                 services.store.documents.put(&path, &document.concat()).await?;
             }
-            vectors.extend(tools.iter().map(|tool| unpack(&kept[&key(tool)])));
+            vectors.extend(keys.iter().map(|key| unpack(&kept[key])));
         }
         Ok(vectors)
     }

@@ -7,7 +7,7 @@ use std::fs::{File, TryLockError};
 use std::io::{BufRead, BufReader, ErrorKind, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -18,7 +18,7 @@ use uuid::Uuid;
 use super::files;
 use super::index::{self, Index};
 use super::lines;
-use crate::error::{Code, IoContext, Result, blocking};
+use crate::error::{Code, IoContext, Result, blocking, lock};
 use crate::store::sessions::{LeasePort, SessionPort, lease_lost, no_session, turn_running};
 use crate::store::{Bookmark, Durability, Record, SessionInfo, Tail};
 use crate::text;
@@ -295,7 +295,7 @@ impl SessionPort for Logs {
 
 impl Held {
     fn write(&self, text: Vec<u8>, last: Option<&Record>, durability: Durability) -> Result<()> {
-        let mut end = self.end.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut end = lock(&self.end);
         let (before, written) = (end.take(), text.len() as u64);
         self.log.ensure_linked()?;
         self.log.append(text, durability)?;
@@ -327,6 +327,6 @@ impl LeasePort for Arc<Held> {
 
     async fn release(&self) -> Result<Option<Bookmark>> {
         self.log.file.unlock().at("unlock", &self.log.path)?;
-        Ok(self.end.lock().unwrap_or_else(PoisonError::into_inner).take())
+        Ok(lock(&self.end).take())
     }
 }

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound::Excluded;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::{Database, Expect, Range, Row, Table};
 use crate::deployment::Scope;
-use crate::error::Result;
+use crate::error::{Result, lock};
 
 #[derive(Default)]
 pub struct Memory(Mutex<HashMap<String, Arc<Scoped>>>);
@@ -30,7 +30,7 @@ impl Database for Memory {
     }
 
     fn table(&self, scope: &Scope) -> Arc<dyn Table> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(scope.to_string()).or_default().clone()
+        lock(&self.0).entry(scope.to_string()).or_default().clone()
     }
 
     async fn verify(&self) -> Result<()> {
@@ -38,14 +38,14 @@ impl Database for Memory {
     }
 
     async fn every_scopes(&self, key: &str) -> Result<Vec<Bytes>> {
-        let scopes = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let scopes = lock(&self.0);
         Ok(scopes.values().filter_map(|scope| Some(scope.state().rows.get(key)?.data.clone())).collect())
     }
 }
 
 impl Scoped {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

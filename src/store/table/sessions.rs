@@ -4,7 +4,7 @@
 //! anyone else may take over. And each append is put-if-absent on its first sequence number, which
 //! the new holder's first append takes.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use super::rows::Rows;
 use super::{Expect, Range, Row, SESSIONS};
-use crate::error::{Code, Result};
+use crate::error::{Code, Result, lock};
 use crate::store::sessions::{LeasePort, SessionPort, lease_lost, no_session, turn_running};
 use crate::store::{Bookmark, Durability, Record, SessionInfo, Tail};
 use crate::text;
@@ -251,7 +251,7 @@ impl SessionPort for Logs {
 
 impl Held {
     fn state(&self) -> std::sync::MutexGuard<'_, (Seen, u64)> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     fn claim<'a>(&self, head: &'a mut Head) -> Result<&'a mut Claim> {
