@@ -128,6 +128,12 @@ pub fn causes(error: &dyn std::error::Error) -> String {
 
 /// Runs blocking work off the runtime's one thread.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    // What it logs still names its request.
+    let context = opentelemetry::Context::current();
+    let work = move || {
+        let _current = context.attach();
+        work()
+    };
     tokio::task::spawn_blocking(work).await.map_err(|error| Code::Internal.error(error))?
 }
 

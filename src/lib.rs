@@ -23,6 +23,7 @@ pub mod secrets;
 pub mod services;
 pub mod settings;
 pub mod store;
+pub mod telemetry;
 pub mod text;
 pub mod tools;
 pub mod usage;

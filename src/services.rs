@@ -36,7 +36,9 @@ impl Services {
 
     /// Read at each use, so that no edit needs a restart.
     pub async fn settings(&self) -> Result<Settings> {
-        Settings::new(self.read(config::FILE).await?, self.pins.clone())
+        let settings = Settings::new(self.read(config::FILE).await?, self.pins.clone())?;
+        crate::telemetry::follow(settings.telemetry.otlp_endpoint.as_ref());
+        Ok(settings)
     }
 
     pub async fn models(&self) -> Result<Models> {

@@ -19,9 +19,9 @@ use super::{Caller, Engine, MAX_MESSAGE_BYTES, Op, Running};
 use crate::connectors::Owner;
 use crate::error::{Code, Error, Result};
 use crate::store::Durability;
-use crate::text;
 use crate::tools::Grant;
 use crate::usage::Allowance;
+use crate::{telemetry, text};
 
 const MAX_IMAGES: usize = 20;
 
@@ -30,7 +30,7 @@ impl Engine {
     pub fn start(self: &Arc<Self>, id: Uuid, op: Op, caller: Caller) -> BoxFuture<'static, Result<Updates>> {
         let (engine, (acknowledge, acknowledged)) = (self.clone(), oneshot::channel());
         // A task from the first step on, so that a client that hangs up cannot strand a lease.
-        self.tasks.spawn(async move {
+        self.tasks.spawn(telemetry::carry(async move {
             if matches!(op, Op::Abandon) {
                 return drop(acknowledge.send(engine.abandon(id, &caller).await));
             }
@@ -43,7 +43,7 @@ impl Engine {
                     engine.drive(turn, compact_only).await;
                 }
             }
-        });
+        }));
         acknowledged
             .map(|answer| answer.unwrap_or_else(|_| Err(Code::Internal.error("the turn did not start"))))
             .boxed()
@@ -131,6 +131,7 @@ impl Engine {
 
     async fn drive(&self, mut turn: Box<Turn>, compact_only: bool) {
         let (lease, stop) = (turn.log.lease.clone(), turn.stop.clone());
+        let measured = telemetry::turn(&turn.info.agent, turn.info.id);
         let work = async {
             if !compact_only {
                 return turn.run().await;
@@ -138,7 +139,7 @@ impl Engine {
             turn.compact(0).await.map(|_| if stop.is_cancelled() { Status::Cancelled } else { Status::Completed })
         };
         let outcome = tokio::select! {
-            outcome = AssertUnwindSafe(work).catch_unwind() => outcome.unwrap_or_else(|_| Err(Code::Internal.error("the turn panicked"))),
+            outcome = AssertUnwindSafe(measured.within(work)).catch_unwind() => outcome.unwrap_or_else(|_| Err(Code::Internal.error("the turn panicked"))),
             lost = lease.keep(|| stop.cancel()) => Err(lost),
         };
 
@@ -159,7 +160,8 @@ impl Engine {
             log.record(error.into());
         }
         let feed = log.feed.clone();
-        let (last_events, loaded) = log.close(status).await;
+        let (last_events, loaded) = measured.within(log.close(status)).await;
+        measured.label("muaz.turn.status", text::spelling(status)).end(outcome.err().map(|error| error.code));
         if let Some(loaded) = loaded.filter(|_| caller.scratch.is_none()) {
             self.cache.put(loaded);
         }

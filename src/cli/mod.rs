@@ -120,11 +120,12 @@ pub fn main() -> ExitCode {
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(BLOCKING_THREADS).build();
     let outcome = runtime.map_err(|error| Code::Io.error(error)).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(cli));
+        runtime.block_on(crate::telemetry::finish());
         // A thread may still be waiting for a key press, or for a keychain.
         runtime.shutdown_background();
         outcome
     });
-    outcome.inspect_err(output::report).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    outcome.inspect_err(logging::report).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 /// Exits with status 2, as for any other mistake in the command line.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
 use http::{HeaderName, HeaderValue, Method};
-use rmcp::model::ClientJsonRpcMessage;
+use rmcp::model::{ClientJsonRpcMessage, GetMeta};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::{
     AuthRequiredError, SseError, StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError,
@@ -122,8 +122,14 @@ impl StreamableHttpClient for Client {
         message: ClientJsonRpcMessage,
         session: Option<Arc<str>>,
         _: Option<String>,
-        headers: Headers,
+        mut headers: Headers,
     ) -> Outcome<StreamableHttpPostResponse> {
+        // This runs in rmcp's own task, so only the message knows its trace.
+        if let ClientJsonRpcMessage::Request(call) = &message
+            && let Some(Ok(parent)) = call.request.get_meta().get_traceparent().map(str::parse)
+        {
+            headers.insert(HeaderName::from_static("traceparent"), parent);
+        }
         self.authorized(|token| {
             self.inner.post_message(uri.clone(), message.clone(), session.clone(), token, headers.clone())
         })

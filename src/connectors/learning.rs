@@ -62,7 +62,8 @@ impl Connectors {
             return (attempt.clone(), TURN_WAIT.saturating_sub(attempt.began.elapsed()));
         }
         let (connectors, owned, terms) = (self.clone(), entry.clone(), terms.clone());
-        let task = tokio::spawn(async move { connectors.discover(&owned, &terms).await.map(drop) });
+        let task =
+            tokio::spawn(crate::telemetry::carry(async move { connectors.discover(&owned, &terms).await.map(drop) }));
         let outcome =
             task.map(|joined| joined.unwrap_or_else(|error| Err(Code::Internal.error(error)))).boxed().shared();
         let attempt = Attempt { digest, began: Instant::now(), outcome };

@@ -4,6 +4,7 @@
 
 mod environment;
 mod scope;
+mod telemetry;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -17,6 +18,7 @@ use url::Url;
 pub use self::environment::Environment;
 use self::environment::{Reader, absolute};
 pub use self::scope::Scope;
+pub use self::telemetry::{Signal, Telemetry};
 use crate::error::Result;
 use crate::redact::{self, Secret};
 
@@ -49,6 +51,7 @@ pub struct Deployment {
     pub pins: PinSources,
     pub proxies: Proxies,
     pub log_level: Option<LevelFilter>,
+    pub telemetry: Telemetry,
     pub no_color: bool,
     pub editor: String,
     pub bedrock_endpoint: Option<Url>,
@@ -123,7 +126,13 @@ impl Deployment {
     pub fn read(environment: Environment, home: Option<&Path>, role: Role) -> Result<Self> {
         let mut vars = Reader::new(&environment);
         let home = read_home(&mut vars, home);
-        let store = vars.mounted("MUAZ_STORE", |value| StoreLocation::parse(value, &home));
+        let store = vars.mounted("MUAZ_STORE", |value| StoreLocation::parse(value, home.as_deref()));
+        let home = home
+            .or_else(|| match &store {
+                Some(StoreLocation::Files(dir)) => Some(dir.clone()),
+                _ => vars.check("MUAZ_HOME", Err("must be set, as this user has no home directory")),
+            })
+            .unwrap_or_default();
         let store = store.unwrap_or_else(|| StoreLocation::Files(home.clone()));
         let named = vars.raw("MUAZ_SCOPE").map(|name| Scope::try_from(name.to_owned()));
         let named = named.and_then(|scope| vars.check("MUAZ_SCOPE", scope));
@@ -163,6 +172,7 @@ impl Deployment {
                 except: environment.get("no_proxy").or(environment.get("NO_PROXY")).unwrap_or_default().into(),
             },
             log_level: vars.parse("MUAZ_LOG", str::parse),
+            telemetry: Telemetry::read(&mut vars),
             no_color: environment.get("NO_COLOR").is_some() || environment.get("TERM") == Some("dumb"),
             editor: environment.get("VISUAL").or(environment.get("EDITOR")).unwrap_or("vi").into(),
             bedrock_endpoint: vars
@@ -239,10 +249,12 @@ impl StoreLocation {
         matches!(self, Self::MongoDb(_) | Self::DynamoDb { .. })
     }
 
-    fn parse(value: &str, home: &Path) -> Result<Self, String> {
+    fn parse(value: &str, home: Option<&Path>) -> Result<Self, String> {
         let directory = |dir: &str| absolute(dir).map(Self::Files).map_err(|error| error.to_string());
         match value.split_once(':') {
-            _ if value == "fs" => Ok(Self::Files(home.into())),
+            _ if value == "fs" => {
+                home.map(|home| Self::Files(home.into())).ok_or_else(|| "`fs` needs MUAZ_HOME".into())
+            }
             _ if value == "memory" => Ok(Self::Memory),
             _ if value.starts_with('/') => directory(value),
             Some(("fs", dir)) => directory(dir),
@@ -283,17 +295,12 @@ pub fn resolve_links(path: &Path) -> std::io::Result<PathBuf> {
     })
 }
 
-fn read_home(vars: &mut Reader, flag: Option<&Path>) -> PathBuf {
+fn read_home(vars: &mut Reader, flag: Option<&Path>) -> Option<PathBuf> {
     let named = vars.path("MUAZ_HOME");
-    let home = match flag {
+    match flag {
         Some(dir) => vars.check("--home", absolute(dir)),
-        None => named.or_else(|| {
-            let user = vars.path("HOME").or_else(std::env::home_dir);
-            vars.check("MUAZ_HOME", user.ok_or("must be set, as this user has no home directory"))
-                .map(|dir| dir.join(".muaz"))
-        }),
-    };
-    home.unwrap_or_default()
+        None => named.or_else(|| Some(vars.path("HOME").or_else(std::env::home_dir)?.join(".muaz"))),
+    }
 }
 
 fn read_mirror(vars: &mut Reader, name: &str, usual: &str) -> String {

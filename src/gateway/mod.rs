@@ -29,6 +29,7 @@ use crate::agent::Engine;
 use crate::error::{Code, Error, Result};
 use crate::mcp_gateway::McpGateway;
 use crate::services::Services;
+use crate::telemetry;
 
 /// An idle gateway learns of a purge within this. No write depends on it.
 const PURGE_POLL: Duration = Duration::from_secs(5);
@@ -104,6 +105,7 @@ fn router(app: &App) -> Router {
     let private = api::router()
         .merge(openai::router())
         .merge(mcp::router(app))
+        .route("/metrics", get(telemetry::metrics))
         .route_layer(middleware::from_fn_with_state(app.clone(), access::authenticate));
     let routes = Router::new()
         .route("/healthz", get(async || Json(json!({"status": "ok"}))))
@@ -112,8 +114,11 @@ fn router(app: &App) -> Router {
         .merge(ui::router())
         .fallback(async || Error::not_found("there is no such route"))
         .with_state(app.clone());
+    let routes = telemetry::name_routes(routes);
     // Outside the routes, since it may change the path that they match.
-    Router::new().fallback_service(routes).layer(middleware::from_fn_with_state(app.clone(), access::guard))
+    telemetry::observe(
+        Router::new().fallback_service(routes).layer(middleware::from_fn_with_state(app.clone(), access::guard)),
+    )
 }
 
 async fn ready(State(app): State<App>) -> Result<Json<Value>> {

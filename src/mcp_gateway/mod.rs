@@ -174,7 +174,19 @@ impl McpGateway {
             _ => Err(changed(&tool.id)),
         };
         let owner = Owner::Client(caller.client.identity().into());
-        self.finder.connectors.call(&owner, (&view.known, tool), arguments, &view.terms, options, unchanged).await
+        let measured = crate::telemetry::tool_call(&tool.id);
+        let outcome = measured
+            .within(self.finder.connectors.call(
+                &owner,
+                (&view.known, tool),
+                arguments,
+                &view.terms,
+                options,
+                unchanged,
+            ))
+            .await;
+        measured.end_call(outcome.as_ref().map(|result| result["isError"] == true));
+        outcome
     }
 
     async fn view(&self, client: &Client) -> Result<Arc<View>> {

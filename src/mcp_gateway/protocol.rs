@@ -87,6 +87,8 @@ impl<B: Backend> ServerHandler for Handler<B> {
             }
         };
         let call = Box::pin(self.0.call(&context, &request.name, request.arguments.unwrap_or_default(), options));
+        let served = context.extensions.get::<http::request::Parts>().map(|head| &head.extensions);
+        let call = crate::telemetry::resume(served, context.meta.get_traceparent(), call);
         let result = tokio::join!(call, relay).0.and_then(|result| {
             serde_json::from_value::<CallToolResult>(result)
                 .map_err(|error| Code::ConnectorFailed.error(format_args!("its result is malformed: {error}")))

@@ -7,6 +7,7 @@
 
 #[cfg(target_os = "linux")]
 mod confine;
+mod init;
 mod supervisor;
 
 use std::ffi::{OsStr, OsString};
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use tokio::net::unix::pipe;
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 
+pub use self::init::run_as_init;
 use crate::deployment::{Deployment, Environment};
 use crate::error::{Code, Error, IoContext, Result};
 

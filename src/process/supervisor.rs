@@ -43,7 +43,7 @@ pub fn run(parent: i32, mut command: Command) -> io::Result<ExitCode> {
 }
 
 /// Collects every child that has ended, and tells whether any is left.
-fn reap(child: Pid, status: &mut Option<ExitStatus>) -> bool {
+pub(super) fn reap(child: Pid, status: &mut Option<ExitStatus>) -> bool {
     loop {
         match process::wait(WaitOptions::NOHANG) {
             Ok(Some((pid, ended))) if pid == child => *status = Some(ExitStatus::from_raw(ended.as_raw())),

@@ -34,7 +34,7 @@ use crate::egress::{read_capped, sensitive_header};
 use crate::error::{Code, Error, Result};
 use crate::services::Services;
 use crate::settings::models::{Kind, Model};
-use crate::{secrets, text};
+use crate::{secrets, telemetry, text};
 
 const RETRIES: usize = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -75,6 +75,20 @@ impl Providers {
 
     /// Streams one reply into `draft`, retrying what is transient. Dropping the future cancels the call.
     pub async fn stream(&self, model: &Model, request: Request<'_>, draft: &mut Draft<'_>) -> Result<()> {
+        let provider = match model.profile.kind {
+            Kind::Anthropic => "anthropic",
+            Kind::OpenAi => "openai",
+            Kind::OpenAiCompatible => "openai_compatible",
+            Kind::Bedrock => "aws.bedrock",
+        };
+        let measured = telemetry::model_call(provider, &model.id);
+        let outcome = measured.within(self.persist(model, request, draft)).await;
+        telemetry::tokens(&measured, draft.tokens.input_tokens, draft.tokens.output_tokens, draft.tokens.cached_tokens);
+        measured.end(outcome.as_ref().err().map(|error| error.code));
+        outcome
+    }
+
+    async fn persist(&self, model: &Model, request: Request<'_>, draft: &mut Draft<'_>) -> Result<()> {
         let mut pauses =
             ExponentialBuilder::new().with_jitter().with_min_delay(FIRST_BACKOFF).with_max_times(RETRIES).build();
         loop {

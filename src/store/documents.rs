@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::fence::Fence;
 use crate::error::{Code, Error, Result};
+use crate::telemetry::store_call;
 
 const MAX_DOCUMENT_BYTES: u64 = 16 << 20;
 /// Leaves room for a prefix within DynamoDB's 1,024 bytes for a key.
@@ -53,11 +54,11 @@ pub struct Documents {
 impl Documents {
     pub async fn get(&self, path: &str) -> Result<Option<Document>> {
         (self.check_path)(path)?;
-        self.port.get(path).await
+        store_call("documents.get", self.port.get(path)).await
     }
 
     pub async fn list(&self, prefix: &str) -> Result<Vec<String>> {
-        let mut paths = self.port.list(prefix).await?;
+        let mut paths = store_call("documents.list", self.port.list(prefix)).await?;
         paths.retain(|path| (self.check_path)(path).is_ok());
         Ok(paths)
     }
@@ -67,7 +68,7 @@ impl Documents {
         (self.check_path)(path)?;
         check_size(path, new.as_ref().map_or(0, Bytes::len) as u64)?;
         self.fence.admit().await?;
-        self.port.swap(path, seen, new).await
+        store_call("documents.swap", self.port.swap(path, seen, new)).await
     }
 
     /// Changes a document without losing another process's change: `edit` runs again if there was one.
@@ -95,12 +96,12 @@ impl Documents {
     pub async fn mark(&self, path: &str) -> Result<bool> {
         (self.check_path)(path)?;
         self.fence.admit().await?;
-        self.port.mark(path).await
+        store_call("documents.mark", self.port.mark(path)).await
     }
 
     pub async fn unmark(&self, path: &str) -> Result<()> {
         (self.check_path)(path)?;
-        self.port.unmark(path).await
+        store_call("documents.unmark", self.port.unmark(path)).await
     }
 
     /// Tells whether there was anything to delete.

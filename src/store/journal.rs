@@ -13,6 +13,7 @@ use uuid::Uuid;
 use super::Page;
 use super::fence::Fence;
 use crate::error::Result;
+use crate::telemetry::store_call;
 use crate::text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,7 +68,11 @@ impl Journal {
             return Ok(());
         }
         self.fence.admit().await?;
-        self.port.append(stream, entries.iter().map(|entry| (entry.id, text::to_json(entry).into())).collect()).await
+        store_call(
+            "journal.append",
+            self.port.append(stream, entries.iter().map(|entry| (entry.id, text::to_json(entry).into())).collect()),
+        )
+        .await
     }
 
     /// Newest first. A record that a crash tore is left out.
@@ -77,7 +82,7 @@ impl Journal {
         cursor: Option<&str>,
         limit: usize,
     ) -> Result<Page<Entry<T>>> {
-        let Page { items, next } = self.port.newest(stream, cursor, limit).await?;
+        let Page { items, next } = store_call("journal.newest", self.port.newest(stream, cursor, limit)).await?;
         let intact = items.iter().filter_map(|bytes| {
             let parsed = serde_json::from_slice(bytes);
             parsed.inspect_err(|_| tracing::warn!("skipped a damaged {} record", stream.name())).ok()

@@ -14,6 +14,7 @@ use uuid::Uuid;
 use super::fence::Fence;
 use super::{Page, bad_cursor};
 use crate::error::{Code, Error, Result};
+use crate::telemetry::store_call;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct SessionInfo {
@@ -118,11 +119,11 @@ impl Sessions {
     /// Tells whether the id was free; nothing is overwritten.
     pub async fn create(&self, info: SessionInfo, records: Vec<Record>) -> Result<bool> {
         self.fence.admit().await?;
-        self.port.create(info, records).await
+        store_call("sessions.create", self.port.create(info, records)).await
     }
 
     pub async fn read(&self, id: Uuid, from: Option<Bookmark>) -> Result<Tail> {
-        self.port.read(id, from).await
+        store_call("sessions.read", self.port.read(id, from)).await
     }
 
     /// Newest activity first.
@@ -131,40 +132,44 @@ impl Sessions {
         if !cursor.iter().all(sound) {
             return Err(bad_cursor());
         }
-        Ok(Page::of(self.port.recent(cursor, limit + 1).await?, limit, SessionInfo::recency))
+        Ok(Page::of(
+            store_call("sessions.recent", self.port.recent(cursor, limit + 1)).await?,
+            limit,
+            SessionInfo::recency,
+        ))
     }
 
     /// The sessions with no activity since `cutoff`, some at a time.
     pub async fn idle_since(&self, cutoff: Timestamp) -> Result<Vec<SessionInfo>> {
-        self.port.recent(Some(format!("{:020}", cutoff.as_microsecond())), 500).await
+        store_call("sessions.recent", self.port.recent(Some(format!("{:020}", cutoff.as_microsecond())), 500)).await
     }
 
     pub async fn ids(&self) -> Result<Vec<Uuid>> {
-        self.port.ids().await
+        store_call("sessions.ids", self.port.ids()).await
     }
 
     pub async fn rename(&self, id: Uuid, title: String) -> Result<SessionInfo> {
         self.fence.admit().await?;
-        self.port.rename(id, title).await
+        store_call("sessions.rename", self.port.rename(id, title)).await
     }
 
     pub async fn delete(&self, id: Uuid) -> Result<()> {
         self.fence.admit().await?;
-        self.port.delete(id).await
+        store_call("sessions.delete", self.port.delete(id)).await
     }
 
     /// Takes the lease, and gives whatever was appended after the bookmark. `first_title` is kept if
     /// the session has no title yet.
     pub async fn lease(&self, from: Bookmark, first_title: Option<String>) -> Result<(Lease, Tail)> {
         self.fence.admit().await?;
-        let (port, tail) = self.port.lease(from, first_title).await?;
+        let (port, tail) = store_call("sessions.lease", self.port.lease(from, first_title)).await?;
         Ok((Lease { port, fence: self.fence.clone(), poll_interval: self.poll_interval() }, tail))
     }
 
     /// Asks whichever process runs the session's turn to cancel it; tells whether one does.
     pub async fn request_cancel(&self, id: Uuid) -> Result<bool> {
         self.fence.admit().await?;
-        self.port.request_cancel(id).await
+        store_call("sessions.request_cancel", self.port.request_cancel(id)).await
     }
 
     pub fn poll_interval(&self) -> Duration {
@@ -180,7 +185,7 @@ impl Lease {
     pub async fn append(&self, records: Vec<Record>, durability: Durability) -> Result<()> {
         self.fence.admit().await?;
         self.ensure_held()?;
-        self.port.append(records, durability).await
+        store_call("sessions.append", self.port.append(records, durability)).await
     }
 
     /// Keeps the lease alive, calling `on_cancel` when another process asks. Returns only when it is lost.
@@ -203,7 +208,7 @@ impl Lease {
 
     pub async fn release(&self) -> Result<Option<Bookmark>> {
         self.fence.admit().await?;
-        self.port.release().await
+        store_call("sessions.release", self.port.release()).await
     }
 }
 

@@ -167,11 +167,13 @@ impl Toolbox {
     /// Runs a call that [`Access::decide`] or a person has allowed.
     pub async fn run(&self, call: Call, stop: &CancellationToken) -> Output {
         let stopped = || Output::error("stopped before it finished");
+        let measured = crate::telemetry::tool_call(&String::from(call.tool()));
         let output = if call.is_read_only() {
-            stop.run_until_cancelled(self.dispatch(call, stop)).await.unwrap_or_else(|| Ok(stopped()))
+            stop.run_until_cancelled(measured.within(self.dispatch(call, stop))).await.unwrap_or_else(|| Ok(stopped()))
         } else {
-            self.dispatch(call, stop).await
+            measured.within(self.dispatch(call, stop)).await
         };
+        measured.end_call(output.as_ref().map(|output| output.is_error));
         output.unwrap_or_else(Output::from)
     }
 

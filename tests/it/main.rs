@@ -8,6 +8,8 @@ mod approvals;
 mod cli;
 mod compaction;
 mod connectors;
+#[cfg(target_os = "linux")]
+mod containers;
 mod crashes;
 #[cfg(all(feature = "mongodb", feature = "dynamodb", feature = "kms"))]
 mod databases;
@@ -26,6 +28,7 @@ mod settings;
 mod shell;
 mod stores;
 mod streams;
+mod telemetry;
 mod turns;
 mod web;
 mod wires;

@@ -9,9 +9,9 @@ use tokio_rustls::rustls::ServerConfig;
 
 use crate::support::*;
 
-/// Ends TLS in front of the scripted model, with a certificate from a new authority whose own is in `ca.pem`.
+/// Ends TLS in front of `upstream`, with a certificate from a new authority whose own is in `ca.pem`.
 /// As a proxy it first takes a CONNECT, and records it.
-async fn tls_front(home: &Home, as_proxy: bool) -> (u16, Arc<Mutex<Vec<String>>>) {
+pub async fn tls_front(home: &Home, upstream: &str, as_proxy: bool) -> (u16, Arc<Mutex<Vec<String>>>) {
     let mut authority = rcgen::CertificateParams::default();
     authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     authority.distinguished_name.push(rcgen::DnType::CommonName, "Test authority");
@@ -30,7 +30,7 @@ async fn tls_front(home: &Home, as_proxy: bool) -> (u16, Arc<Mutex<Vec<String>>>
 
     let (listener, acceptor) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), TlsAcceptor::from(Arc::new(config)));
     let (port, heads) = (listener.local_addr().unwrap().port(), Arc::new(Mutex::new(Vec::new())));
-    let (model, seen) = (home.model.url.replace("http://", ""), heads.clone());
+    let (model, seen) = (upstream.replace("http://", ""), heads.clone());
     tokio::spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {
             let (mut socket, mut head) = (BufReader::new(socket), String::new());
@@ -53,7 +53,7 @@ async fn tls_front(home: &Home, as_proxy: bool) -> (u16, Arc<Mutex<Vec<String>>>
 #[tokio::test]
 async fn a_private_authority_is_trusted_once_named_and_a_failure_says_so() {
     let home = Home::empty().await;
-    let url = format!("https://localhost:{}", tls_front(&home, false).await.0);
+    let url = format!("https://localhost:{}", tls_front(&home, &home.model.url, false).await.0);
     home.ok(&format!("models set m --type openai-compatible --model x --base-url {url}")).await;
     home.config("web_tools: {allow_private_hosts: true}");
     home.write("other.pem", rcgen::generate_simple_self_signed([]).unwrap().cert.pem());
@@ -72,7 +72,7 @@ async fn a_private_authority_is_trusted_once_named_and_a_failure_says_so() {
 #[tokio::test]
 async fn the_proxy_variables_are_honoured_in_either_case() {
     let home = Home::empty().await;
-    let (port, heads) = tls_front(&home, true).await;
+    let (port, heads) = tls_front(&home, &home.model.url, true).await;
     home.ok("models set m --type openai-compatible --model x --base-url https://model.invalid").await;
     let home = home.with("SSL_CERT_FILE", &home.text_path("ca.pem"));
     let proxy = format!("http://me:proxy-password@127.0.0.1:{port}");

@@ -9,6 +9,7 @@ mod http;
 mod lifecycle;
 mod mirror;
 mod oauth;
+mod proxied;
 #[cfg(target_os = "linux")]
 mod real;
 pub mod remote;

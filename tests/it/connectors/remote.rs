@@ -19,7 +19,8 @@ pub struct Remote {
 
 #[derive(Default)]
 pub struct Inner {
-    base: String,
+    /// Its address, as it tells it.
+    pub base: String,
     /// The messages that it accepted.
     pub heard: Vec<Value>,
     pub sessions: Vec<String>,
@@ -89,7 +90,7 @@ fn answer(state: &mut Inner, headers: &HeaderMap, message: &Value) -> Response {
         Some(session) if state.sessions.contains(&session) => session,
         Some(_) => return StatusCode::NOT_FOUND.into_response(),
     };
-    state.heard.push(message.clone());
+    state.heard.push_mut(message.clone())["traceparent_header"] = header("traceparent").into();
     if let Some(status) = order["status"].as_u64() {
         let kind = [("content-type", order["type"].as_str().unwrap().to_owned())];
         return (StatusCode::from_u16(status as u16).unwrap(), kind, "<html>").into_response();
