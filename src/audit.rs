@@ -1,16 +1,20 @@
 //! Who did what, when, and how it ended. A record never holds arguments, results or values.
 
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, lock};
 use crate::store::{Entry, Journal, Stream};
 use crate::text;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Audit {
-    /// `terminal`, `api` or `browser`; `anonymous` for a failed sign-in; `muaz` for its own upkeep.
+    /// `terminal`, `api` or `browser`; `user:…` for a person behind a sign-in proxy, and `token:…` for a hub token;
+    /// `anonymous` for a failed sign-in; `muaz` for its own upkeep.
     pub actor: String,
     /// Such as `tool.call`, `approval`, `login` or `secret.set`.
     pub action: String,
@@ -29,6 +33,19 @@ pub enum Actor {
     Browser,
     Anonymous,
     Muaz,
+    #[serde(untagged)]
+    Named(&'static str),
+}
+
+impl Actor {
+    /// Each name is kept for good, so it must be one that has been authenticated.
+    pub fn named(name: &str) -> Self {
+        static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+        let mut names = lock(&NAMES);
+        let kept = names.get(name).copied().unwrap_or_else(|| name.to_owned().leak());
+        names.insert(kept);
+        Self::Named(kept)
+    }
 }
 
 impl Audit {

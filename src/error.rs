@@ -54,6 +54,7 @@ pub enum Code {
     LeaseLost,
     ScopePurged,
     ShuttingDown,
+    Unavailable,
     Io,
     Internal,
 }

@@ -11,6 +11,8 @@ pub mod downloads;
 pub mod egress;
 pub mod error;
 pub mod gateway;
+pub mod hub;
+pub mod identity;
 pub mod manage;
 pub mod mcp_gateway;
 pub mod operator;

@@ -126,6 +126,11 @@ impl Engine {
         self.ensure_open().map(|()| self.tasks.token())
     }
 
+    /// Whether no turn is running, and nothing is held.
+    pub fn is_idle(&self) -> bool {
+        self.tasks.is_empty()
+    }
+
     pub fn ensure_open(&self) -> Result<()> {
         if self.tasks.is_closed() { Err(Code::ShuttingDown.error("this gateway is shutting down")) } else { Ok(()) }
     }

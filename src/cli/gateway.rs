@@ -66,6 +66,11 @@ async fn serve(deployment: Deployment, args: Args, home: Option<&Path>) -> Resul
         rustix::process::setsid().map_err(|error| Code::Io.error(error))?;
     }
     let (services, site) = Services::connect(deployment).await?;
+    if let Some(limits) = services.deployment.tenant.as_ref().map(|tenant| tenant.limits) {
+        // The hub has checked the database's shape. A mistake in the user's settings must not shut them out of the UI.
+        drop(site);
+        return crate::gateway::serve_hub(services, limits).await;
+    }
     let (checked, settings, models) = tokio::join!(site.check(&services.store), services.settings(), services.models());
     let settings = checked.and(settings)?;
     drop(site);

@@ -9,6 +9,7 @@ mod bridge;
 mod clients;
 mod config;
 mod gateway;
+mod hub;
 mod logging;
 mod login;
 mod mcp;
@@ -70,6 +71,7 @@ enum Command {
     Run(run::Args),
     #[command(visible_alias = "serve")]
     Gateway(gateway::Args),
+    Hub(hub::Args),
     /// Set up a model: pick a provider, enter its key, and have it checked
     #[command(after_help = "Example:\n  muaz auth\n\nIn a script, use `muaz models set`.")]
     Auth,
@@ -134,11 +136,18 @@ fn misuse(message: &str) -> ! {
 }
 
 async fn dispatch(Cli { home, repl, command }: Cli) -> Result<()> {
-    let role = if matches!(command, Some(Command::Gateway(_))) { Role::Gateway } else { Role::Command };
+    let role = match &command {
+        Some(Command::Gateway(_)) => Role::Gateway,
+        Some(Command::Hub(args)) => args.role(),
+        _ => Role::Command,
+    };
     let deployment = Deployment::read(Environment::of_process(), home.as_deref(), role);
     if let Ok(deployment) = &deployment {
         logging::start(deployment, role);
         output::choose_colour(deployment);
+        if let Some(tenant) = &deployment.tenant {
+            process::tenant::submit_to(tenant.limits).map_err(|error| Code::Io.error(error))?;
+        }
         if deployment.hosted {
             process::shield();
         }
@@ -147,6 +156,7 @@ async fn dispatch(Cli { home, repl, command }: Cli) -> Result<()> {
         None => with_engine(deployment, async |engine| repl::run(engine, repl).await).await,
         Some(Command::Run(args)) => with_engine(deployment, async |engine| run::run(engine, args).await).await,
         Some(Command::Gateway(args)) => gateway::run(deployment?, args, home.as_deref()).await,
+        Some(Command::Hub(args)) => hub::run(deployment?, args).await,
         Some(Command::Auth) => auth::run(&*engine(deployment).await?).await,
         Some(Command::Models(command)) => models::run(&open(deployment).await?.0, command).await,
         Some(Command::Agents(command)) => agents::run(&open(deployment).await?.0, command).await,

@@ -2,17 +2,15 @@
 
 use std::path::PathBuf;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use indicatif::ProgressBar;
-use secrecy::ExposeSecret;
 use termimad::crossterm::style::Stylize;
 
 use super::output::{self, Format, printable, styled};
 use super::prompt;
-use crate::deployment::Deployment;
+use crate::deployment::{Deployment, encode_key};
 use crate::error::{Code, Error, Result};
 use crate::operator::purge::{self, Receipt};
-use crate::operator::{doctor, transfer};
+use crate::operator::{doctor, scopes, transfer};
 use crate::secrets::scope_key;
 use crate::services::Services;
 use crate::store::Census;
@@ -54,7 +52,7 @@ pub enum Command {
 
 #[derive(clap::Subcommand)]
 pub enum Scopes {
-    /// Show each scope with its last activity
+    /// Show each scope with its user's email, its DNS-safe name and its last activity
     List(Format),
 }
 
@@ -76,21 +74,28 @@ pub async fn run(deployment: Deployment, command: Command) -> Result<()> {
             }
         }
         Command::Scopes(Scopes::List(format)) => {
-            let scopes = Services::connect(deployment).await?.1.scopes().await?;
-            format.list(&scopes, "The store has no scopes.", ["SCOPE", "LAST ACTIVITY", ""], |found| {
-                [
-                    found.scope.to_string(),
-                    output::time(found.last_activity),
-                    if found.purging { "being purged" } else { "" }.into(),
-                ]
-            });
+            let scopes = scopes::list(&Services::connect(deployment).await?.1).await?;
+            format.list(
+                &scopes,
+                "The store has no scopes.",
+                ["SCOPE", "EMAIL", "DNS NAME", "LAST ACTIVITY", ""],
+                |found| {
+                    [
+                        found.summary.scope.to_string(),
+                        found.email.clone().unwrap_or_default(),
+                        found.dns_name.clone(),
+                        output::time(found.summary.last_activity),
+                        if found.summary.purging { "being purged" } else { "" }.into(),
+                    ]
+                },
+            );
         }
         Command::ScopeKey => {
             let master = deployment.keys.master.as_ref();
             let master = master.ok_or_else(|| {
                 Code::SecretsUnavailable.error("a scope's key is derived from MUAZ_MASTER_KEY, which is not set")
             })?;
-            say!("{}", BASE64_STANDARD.encode(scope_key(master, &deployment.scope).expose_secret()));
+            say!("{}", encode_key(&scope_key(master, &deployment.scope)));
         }
         Command::PurgeScope { yes, dry_run, format } => purge_scope(deployment, yes, dry_run, format).await?,
     }

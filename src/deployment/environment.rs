@@ -103,6 +103,16 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Variables that mean nothing apart. One that is forgotten must not quietly turn the others off.
+    pub fn together(&mut self, names: &[&str]) {
+        let environment = self.environment;
+        let is_set = |name: &str| environment.get(name).or(environment.get(&format!("{name}_FILE"))).is_some();
+        if let Some(set) = names.iter().find(|name| is_set(name)) {
+            let missing = names.iter().filter(|name| !is_set(name));
+            self.mistakes.extend(missing.map(|name| format!("{name}: must be set, as {set} is")));
+        }
+    }
+
     /// The first of these that is set, as given or in lower case.
     pub fn proxy(&self, names: &[&str]) -> Option<Secret> {
         let get = |name: &&str| self.environment.get(&name.to_lowercase()).or(self.environment.get(name));
@@ -122,6 +132,6 @@ impl<'a> Reader<'a> {
 }
 
 /// An absolute path with no trailing slash, so that a suffix makes a sibling of it.
-pub(super) fn absolute(path: impl AsRef<std::path::Path>) -> std::io::Result<PathBuf> {
+pub fn absolute(path: impl AsRef<std::path::Path>) -> std::io::Result<PathBuf> {
     Ok(std::path::absolute(path)?.components().collect())
 }

@@ -4,22 +4,27 @@
 
 mod environment;
 mod scope;
+mod sign_in;
 mod telemetry;
+mod tenancy;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use secrecy::SecretBox;
+use secrecy::{ExposeSecret, SecretBox};
 use serde::Serialize;
 use tracing::level_filters::LevelFilter;
 use url::Url;
 
 pub use self::environment::Environment;
-use self::environment::{Reader, absolute};
+use self::environment::Reader;
+pub use self::environment::absolute;
 pub use self::scope::Scope;
+pub use self::sign_in::{HeaderOptions, JwtOptions, SignInOptions};
 pub use self::telemetry::{Signal, Telemetry};
-use crate::error::Result;
+pub use self::tenancy::{Limits, Tenancy};
+use crate::error::{Code, Result};
 use crate::redact::{self, Secret};
 
 /// In the scope's directory: the admin token, where `MUAZ_GATEWAY_TOKEN` is not set.
@@ -37,6 +42,11 @@ pub struct Deployment {
     pub hosted: bool,
     pub keys: Keys,
     pub gateway_token: Option<Secret>,
+    pub sign_in: SignInOptions,
+    /// Set in a gateway that a hub started.
+    pub tenant: Option<Tenancy>,
+    /// Where each scope's own workspace is, if not beside the store.
+    pub workspaces_dir: Option<PathBuf>,
     pub public_url: Option<Url>,
     pub port: Option<u16>,
     pub shutdown_grace: Duration,
@@ -120,6 +130,7 @@ pub struct Mirrors {
 pub enum Role {
     Command,
     Gateway,
+    Hub,
 }
 
 impl Deployment {
@@ -145,13 +156,16 @@ impl Deployment {
             ("none", LocalModelAccess::None),
         ];
         let deployment = Self {
-            hosted: store.is_database() || !scope.is_local() || (role == Role::Gateway && pinned),
+            hosted: store.is_database() || !scope.is_local() || (role == Role::Gateway && pinned) || role == Role::Hub,
             store_allows_plaintext: vars.flag("MUAZ_STORE_ALLOW_PLAINTEXT").unwrap_or(false),
             scope_is_set: named.is_some(),
             keys: read_keys(&mut vars),
             gateway_token: vars.mounted("MUAZ_GATEWAY_TOKEN", parse_token),
+            sign_in: sign_in::read(&mut vars),
+            tenant: vars.parse(tenancy::VARIABLE, |plan| serde_json::from_str(plan)),
+            workspaces_dir: vars.path("MUAZ_WORKSPACES"),
             public_url: vars.parse("MUAZ_PUBLIC_URL", parse_public_url),
-            port: if role == Role::Gateway { vars.parse("PORT", str::parse) } else { None },
+            port: if role != Role::Command { vars.parse("PORT", str::parse) } else { None },
             shutdown_grace: Duration::from_secs(
                 vars.parse("MUAZ_SHUTDOWN_GRACE_SECS", str::parse::<u32>).unwrap_or(8).into(),
             ),
@@ -190,14 +204,33 @@ impl Deployment {
         Ok(Self { environment, ..deployment })
     }
 
+    /// The same deployment, for an operator's command that names its scope.
+    pub fn in_scope(self, scope: Scope) -> Result<Self> {
+        if self.keys.scope.is_some() && scope != self.scope {
+            return Err(Code::InvalidEnvironment
+                .error(format_args!("MUAZ_SCOPE_KEY is the key of `{}`, not of `{scope}`", self.scope)));
+        }
+        Ok(Self { hosted: self.hosted || !scope.is_local(), scope_is_set: true, scope, ..self })
+    }
+
     /// This scope's directory on this machine: its whole state on the filesystem store, its token
     /// and caches on a database, and nothing in memory.
     pub fn state_dir(&self) -> Option<PathBuf> {
+        self.state_dir_of(&self.scope)
+    }
+
+    /// Every directory that is a scope's alone: its workspace first, then its scratch directory and its state.
+    pub fn dirs_of(&self, scope: &Scope) -> Vec<PathBuf> {
+        let own = [self.workspaces(), self.scratch()].map(|dir| dir.join(scope.encoded()));
+        own.into_iter().chain(self.state_dir_of(scope)).collect()
+    }
+
+    fn state_dir_of(&self, scope: &Scope) -> Option<PathBuf> {
         match &self.store {
             StoreLocation::Memory => None,
-            StoreLocation::Files(dir) => Some(scope_dir(dir, &self.scope)),
-            _ if self.scope.is_local() => Some(self.home.clone()),
-            _ => Some(self.home.join("scopes").join(self.scope.encoded())),
+            StoreLocation::Files(dir) => Some(scope_dir(dir, scope)),
+            _ if scope.is_local() => Some(self.home.clone()),
+            _ => Some(self.home.join("scopes").join(scope.encoded())),
         }
     }
 
@@ -212,7 +245,7 @@ impl Deployment {
 
     /// Temporary files and package caches of this scope's confined children.
     pub fn scratch_dir(&self) -> PathBuf {
-        sibling(self.base_dir(), "scratch").join(self.scope.encoded())
+        self.scratch().join(self.scope.encoded())
     }
 
     /// What no tool and no confined child may touch, with links resolved.
@@ -220,6 +253,7 @@ impl Deployment {
         let base = self.base_dir();
         let state = [self.home.clone(), base.into(), sibling(base, "scopes")];
         let operator = self.pins.file.iter().chain(&self.defaults_dir).chain(&self.secret_files);
+        let operator = operator.chain(self.tenant.iter().flat_map(|tenant| &tenant.hidden));
         let aws = ["AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE"];
         let aws = aws.iter().filter(|_| self.hosted).filter_map(|name| self.environment.get(name));
         let paths = state.into_iter().chain(operator.cloned()).chain(aws.map(PathBuf::from));
@@ -228,11 +262,15 @@ impl Deployment {
 
     /// Directories that hold one folder for each scope, of which only this scope's is its own.
     pub fn per_scope_dirs(&self) -> [PathBuf; 2] {
-        [self.workspaces(), sibling(self.base_dir(), "scratch")].map(|path| resolve_links(&path).unwrap_or(path))
+        [self.workspaces(), self.scratch()].map(|path| resolve_links(&path).unwrap_or(path))
     }
 
-    fn workspaces(&self) -> PathBuf {
-        sibling(self.base_dir(), "workspaces")
+    pub fn workspaces(&self) -> PathBuf {
+        self.workspaces_dir.clone().unwrap_or_else(|| sibling(self.base_dir(), "workspaces"))
+    }
+
+    fn scratch(&self) -> PathBuf {
+        sibling(self.base_dir(), "scratch")
     }
 
     /// The directory beside which other scopes, workspaces and scratch files are kept.
@@ -359,6 +397,10 @@ fn parse_key(value: &str) -> Result<Key, &'static str> {
     redact::remember(value);
     let bytes = BASE64_STANDARD.decode(value).ok().and_then(|bytes| <[u8; 32]>::try_from(bytes).ok());
     bytes.map(|bytes| Box::new(bytes).into()).ok_or("must be 32 bytes in base64, as from `openssl rand -base64 32`")
+}
+
+pub fn encode_key(key: &Key) -> String {
+    BASE64_STANDARD.encode(key.expose_secret())
 }
 
 pub fn parse_token(value: &str) -> Result<Secret, &'static str> {

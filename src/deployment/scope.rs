@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Scope(String);
 
@@ -20,6 +20,16 @@ impl Scope {
 
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// A DNS label of at most 41 characters that no other scope has. The Helm chart works out the same one.
+    pub fn dns_name(&self) -> String {
+        let mut slug: Vec<u8> =
+            self.0.bytes().map(|byte| if byte.is_ascii_alphanumeric() { byte } else { b'-' }).collect();
+        slug.dedup_by(|a, b| (*a, *b) == (b'-', b'-'));
+        let slug = String::from_utf8_lossy(&slug[..slug.len().min(20)]).to_ascii_lowercase();
+        let name = format!("{}-{}", slug.trim_matches('-'), hex::encode(&Sha256::digest(&self.0)[..10]));
+        name.trim_start_matches('-').into()
     }
 
     /// A directory name that no other scope has, even where names ignore case.
@@ -72,6 +82,14 @@ mod tests {
             let [first, second] = [&a, &b].map(|end| Scope::try_from(format!("{shared}{end}")).unwrap().encoded());
             prop_assert_eq!(first.eq_ignore_ascii_case(&second), a == b);
             prop_assert!(first.len() <= 255 && !first.contains(['/', '.']));
+        }
+
+        #[test]
+        fn two_scopes_never_share_a_dns_name(shared in "[aé:-]{0,30}", a in "[aA/_.-]{1,4}", b in "[aA/_.-]{1,4}") {
+            let [first, second] = [&a, &b].map(|end| Scope::try_from(format!("{shared}{end}")).unwrap().dns_name());
+            prop_assert_eq!(first == second, a == b);
+            prop_assert!(first.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')));
+            prop_assert!(first.len() <= 41 && !first.starts_with('-') && !first.contains("--"));
         }
     }
 }

@@ -1,83 +1,77 @@
-//! Who may make a request: the Host and Origin checks, then the token or the cookie.
+//! Who may make a request: a visitor that a hub or a proxy vouches for, or whoever has a token or the cookie.
 
-use std::net::IpAddr;
+use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use cookie::Cookie;
-use http::header::{self, HeaderName};
-use http::uri::Authority;
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, header};
 
 use super::credentials::Pass;
+use super::entrance::{self, text};
 use super::{App, Shared, reply};
 use crate::audit::Actor;
-use crate::error::{Code, Result};
+use crate::error::{Code, Result, lock};
+use crate::identity::record::Record;
+use crate::identity::{Visitor, bearer};
 use crate::mcp_gateway::clients::{Client, Role};
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; \
-                      form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+tokio::task_local! {
+    static VISITOR: Option<Arc<Visitor>>;
+}
+
+/// Whom the hub or a sign-in proxy vouches for, in the request that this task is answering.
+pub fn visitor() -> Option<Arc<Visitor>> {
+    VISITOR.try_get().ok().flatten()
+}
 
 /// Wraps every request.
-pub async fn guard(State(app): State<App>, mut request: Request, next: Next) -> Response {
-    let mut response = match app.check_provenance(request.headers()) {
-        Ok(()) => {
-            app.strip_prefix(&mut request);
-            reply::in_error_format(next.run(request).await).await
-        }
+pub(super) async fn guard(State(app): State<App>, mut request: Request, next: Next) -> Response {
+    entrance::secure(match app.receive(&mut request).await {
+        Ok(visitor) => reply::in_error_format(VISITOR.scope(visitor.map(Arc::new), next.run(request)).await).await,
         Err(error) => error.into_response(),
-    };
-    for (name, value) in [
-        (header::CONTENT_SECURITY_POLICY, POLICY),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::REFERRER_POLICY, "same-origin"),
-        (header::CACHE_CONTROL, "no-store"),
-    ] {
-        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    })
+}
+
+/// Refuses a path that is not for this role.
+pub fn authorize(role: Role, path: &str) -> Result<()> {
+    let under = |root: &str| path.strip_prefix(root).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+    match role {
+        Role::Agent if !under("/mcp") => Err(Code::Forbidden.error("this token is for /mcp only")),
+        Role::Chat if !under("/api/sessions") && !under("/v1") => {
+            Err(Code::Forbidden.error("this token is for /api/sessions and /v1 only"))
+        }
+        Role::Admin | Role::Agent | Role::Chat => Ok(()),
     }
-    response
 }
 
 /// Wraps every route but the public ones, and tells handlers who is calling.
-pub async fn authenticate(State(app): State<App>, mut request: Request, next: Next) -> Result<Response> {
+pub(super) async fn authenticate(State(app): State<App>, mut request: Request, next: Next) -> Result<Response> {
     let headers = request.headers();
-    let (actor, client) = match (app.identify(headers), bearer(headers)) {
-        (Some(actor), _) => (actor, Some(Client::admin())),
-        (None, Some(token)) => (Actor::Api, app.mcp.clients.with_token(token).await?),
-        (None, None) => (Actor::Anonymous, None),
+    let (actor, client) = match (visitor(), app.identify(headers), bearer(headers)) {
+        (Some(visitor), ..) => (visitor.actor(), Some(visitor.client())),
+        (None, Some(actor), _) => (actor, Some(Client::admin())),
+        (None, None, Some(token)) => (Actor::Api, app.mcp.clients.with_token(token).await?),
+        (None, None, None) => (Actor::Anonymous, None),
     };
     let client = client.ok_or_else(|| {
         Code::Unauthorized
             .error("send a token that has not been revoked, as `Authorization: Bearer TOKEN`")
             .hint("`muaz token NAME` prints one")
     })?;
-    let path = request.uri().path();
-    let under = |root: &str| path.strip_prefix(root).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
-    match client.role {
-        Role::Agent if !under("/mcp") => return Err(Code::Forbidden.error("this token is for /mcp only")),
-        Role::Chat if !under("/api/sessions") && !under("/v1") => {
-            return Err(Code::Forbidden.error("this token is for /api/sessions and /v1 only"));
-        }
-        Role::Admin | Role::Agent | Role::Chat => {}
-    }
+    authorize(client.role, request.uri().path())?;
     request.extensions_mut().insert(actor);
     request.extensions_mut().insert(client);
     Ok(next.run(request).await)
 }
 
-fn bearer(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = text(headers, header::AUTHORIZATION)?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then_some(token)
-}
-
-fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
-    headers.get(name).map(|value| value.to_str().unwrap_or_default())
-}
-
 impl Shared {
     /// Only the admin is known here.
     pub(super) fn identify(&self, headers: &HeaderMap) -> Option<Actor> {
+        if let Some(visitor) = visitor() {
+            return (visitor.role == Role::Admin).then(|| visitor.actor());
+        }
         if bearer(headers).is_some_and(|token| self.credentials.is_token(token)) {
             return Some(Actor::Api);
         }
@@ -104,36 +98,38 @@ impl Shared {
         base.and_then(|base: url::Url| base.join(path)).map_err(crate::error::Error::invalid)
     }
 
-    /// Shuts out other sites' pages, and names that have been pointed at this machine.
-    fn check_provenance(&self, headers: &HeaderMap) -> Result<()> {
-        let public = self.services.deployment.public_url.as_ref();
-        let host = text(headers, header::HOST).unwrap_or_default();
-        let name = host.parse::<Authority>().map(|authority| authority.host().to_lowercase()).unwrap_or_default();
-        let loopback =
-            name == "localhost" || name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-        let refuse = |what: &str| {
-            Code::Forbidden
-                .error(format_args!("this gateway does not answer to that {what}"))
-                .hint("behind a proxy, set MUAZ_PUBLIC_URL")
-        };
-        if self.on_loopback && !loopback && public.and_then(url::Url::host_str) != Some(&name) {
-            return Err(refuse("Host"));
+    /// The visitor, if the hub or a sign-in proxy vouches for one.
+    async fn receive(self: &Arc<Self>, request: &mut Request) -> Result<Option<Visitor>> {
+        let deployment = &self.services.deployment;
+        // The hub has checked the Host and Origin that the caller sent, and has taken off the sub-path.
+        if let Some(visitor) = Visitor::asserted(request.headers(), &deployment.keys, &deployment.scope)? {
+            self.remember(&visitor);
+            return Ok(Some(visitor));
         }
-        let Some(origin) = text(headers, header::ORIGIN) else { return Ok(()) };
-        let same_host = origin.split_once("://").is_some_and(|(_, authority)| authority.eq_ignore_ascii_case(host));
-        let known = public.is_some_and(|public| public.origin().ascii_serialization() == origin);
-        if known || (same_host && (loopback || public.is_none())) { Ok(()) } else { Err(refuse("Origin")) }
+        self.entrance.admit(request)?;
+        if bearer(request.headers()).is_some_and(|token| self.credentials.is_token(token)) {
+            return Ok(None);
+        }
+        Ok(self.sign_in.person(request.headers()).await?.map(|(_, visitor)| visitor))
     }
 
-    /// Some proxies take the sub-path off, and some leave it on.
-    fn strip_prefix(&self, request: &mut Request) {
-        let prefix = self.public_path().unwrap_or_default().trim_end_matches('/');
-        let target = request.uri().path_and_query().map_or("", |target| target.as_str());
-        let rest = target
-            .strip_prefix(prefix)
-            .filter(|rest| !prefix.is_empty() && (rest.is_empty() || rest.starts_with(['/', '?'])));
-        if let Some(uri) = rest.and_then(|rest| format!("/{}", rest.trim_start_matches('/')).parse().ok()) {
-            *request.uri_mut() = uri;
+    /// Stores what the operator's commands need to know of a hub's user, without holding up the request.
+    fn remember(self: &Arc<Self>, visitor: &Visitor) {
+        let (email, workspaces) = (visitor.email.clone(), self.services.deployment.workspaces_dir.clone());
+        if (email.is_none() && workspaces.is_none()) || !lock(&self.remembered).insert(email.clone()) {
+            return;
         }
+        let (app, held) = (self.clone(), self.engine.hold());
+        tokio::spawn(async move {
+            let change = |record: &mut Record| {
+                record.email = email.clone().or(record.email.take());
+                record.workspaces = workspaces.clone().or(record.workspaces.take());
+            };
+            if let Err(error) = Record::change(&app.services.store, change).await {
+                tracing::warn!("the user's email and workspace were not noted: {error}");
+                lock(&app.remembered).remove(&email);
+            }
+            drop(held);
+        });
     }
 }

@@ -6,7 +6,7 @@
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use hmac::{Hmac, KeyInit, Mac};
 use jiff::{SignedDuration, Timestamp};
-use sha2::{Digest, Sha256};
+use sha2::Sha256;
 use subtle::ConstantTimeEq;
 
 use crate::deployment::{TOKEN_FILE, parse_token};
@@ -53,7 +53,9 @@ impl Credentials {
             return with(token.clone(), TokenSource::Kept);
         }
         let fresh = Secret::new(hex::encode(rand::random::<[u8; 32]>()));
-        let Some(file) = deployment.state_dir().map(|dir| dir.join(TOKEN_FILE)) else {
+        // A hub's tenant hears from the hub alone.
+        let dir = deployment.state_dir().filter(|_| deployment.tenant.is_none());
+        let Some(file) = dir.map(|dir| dir.join(TOKEN_FILE)) else {
             return with(fresh, TokenSource::Unkept);
         };
         if !file.exists() {
@@ -81,7 +83,7 @@ impl Credentials {
     }
 
     pub(super) fn is_token(&self, given: &str) -> bool {
-        Sha256::digest(given.trim()).ct_eq(&Sha256::digest(self.token.expose())).into()
+        crate::identity::is_secret(given, &self.token)
     }
 
     pub(super) fn issue(&self, pass: Pass) -> String {

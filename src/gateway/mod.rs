@@ -1,32 +1,38 @@
 //! The HTTP front end: the API, the OpenAI-compatible API, the MCP endpoints and the browser UI, for one scope.
 
-mod access;
+pub(crate) mod access;
 mod api;
 mod credentials;
+pub(crate) mod entrance;
 mod mcp;
 mod openai;
 mod presence;
 mod reply;
 mod request;
-mod server;
+pub(crate) mod server;
+mod tenant;
 mod ui;
 
+use std::collections::HashSet;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::extract::State;
 use axum::routing::get;
 use axum::{Json, Router, middleware};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
 pub use self::credentials::{Credentials, TokenSource};
+use self::entrance::Entrance;
 pub use self::presence::{Presence, reachable};
+use self::server::Stop;
+pub use self::tenant::serve_hub;
 use crate::agent::Engine;
 use crate::error::{Code, Error, Result};
+use crate::identity::SignIn;
 use crate::mcp_gateway::McpGateway;
 use crate::services::Services;
 use crate::telemetry;
@@ -44,7 +50,10 @@ struct Shared {
     credentials: Credentials,
     mcp: Arc<McpGateway>,
     running: mcp::Running,
-    on_loopback: bool,
+    entrance: Entrance,
+    sign_in: SignIn,
+    /// The emails of the hub's visitors that this process has stored.
+    remembered: Mutex<HashSet<Option<String>>>,
 }
 
 pub struct Gateway {
@@ -55,49 +64,62 @@ pub struct Gateway {
 
 impl Gateway {
     pub async fn bind(services: Arc<Services>, credentials: Credentials, host: &str, port: u16) -> Result<Self> {
-        let failed = |error: std::io::Error| {
-            Code::Io
-                .error(format_args!("cannot listen on {host}:{port}: {error}"))
-                .hint("choose another with --host or --port")
-        };
-        let listener = server::listen(host, port).await.map_err(failed)?;
-        let address = listener.local_addr().map_err(failed)?;
+        let (listener, address) = server::listen(host, port).await?;
         let (on_loopback, deployment) = (address.ip().is_loopback(), &services.deployment);
         if deployment.store.is_database() && !on_loopback && !deployment.scope_is_set {
             return Err(Code::InvalidEnvironment
                 .error("MUAZ_SCOPE is not set, so every gateway on this database would share one tenant")
                 .hint("set it, to `local` if that is what you mean"));
         }
-        let engine = Engine::new(services.clone());
-        let (mcp, running) = (McpGateway::new(engine.finder.clone()), mcp::Running::default());
-        let app = Arc::new(Shared { engine, mcp, running, services, credentials, on_loopback });
-        Ok(Self { app, listener, address })
+        Ok(Self { app: Shared::new(services, credentials, on_loopback), listener, address })
     }
 
     /// Serves until SIGTERM or SIGINT, or until the scope is purged. `ready` is called once signals are heard.
     pub async fn run(self, ready: impl FnOnce(&Credentials)) -> Result<()> {
-        let Self { app, listener, address } = self;
-        let listen = |kind| signal(kind).map_err(|error| Code::Io.error(error));
-        let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+        let (Self { app, listener, address }, stop) = (self, Stop::listen()?);
         ready(&app.credentials);
         // Left open until the process ends, which is what `muaz gateway stop` waits for.
         std::mem::forget(Presence::announce(&app.services.deployment, address));
-        // Requests are still answered while turns drain: probes, cancels, and clients picking a turn up again.
-        let lifetime = async {
-            let outcome = tokio::select! {
-                _ = terminate.recv() => Ok(()),
-                _ = interrupt.recv() => Ok(()),
-                purged = app.services.store.purged() => Err(purged),
-                never = upkeep(&app) => never,
-            };
-            let grace = if outcome.is_ok() { app.services.deployment.shutdown_grace } else { Duration::ZERO };
-            tokio::select! {
-                () = app.engine.shut_down(grace) => {}
-                _ = interrupt.recv() => app.engine.shut_down(Duration::ZERO).await,
+        let watch = async {
+            loop {
+                sleep(PURGE_POLL).await;
+                let _ = app.services.store.check().await;
             }
-            outcome
         };
-        server::serve(listener, router(&app), lifetime).await
+        server::serve(listener, router(&app), app.lifetime(stop, watch)).await
+    }
+}
+
+impl Shared {
+    fn new(services: Arc<Services>, credentials: Credentials, on_loopback: bool) -> App {
+        let (engine, deployment) = (Engine::new(services.clone()), &services.deployment);
+        Arc::new(Self {
+            mcp: McpGateway::new(engine.finder.clone()),
+            running: mcp::Running::default(),
+            entrance: Entrance { public_url: deployment.public_url.clone(), on_loopback },
+            sign_in: SignIn::new(&deployment.sign_in, &services.egress),
+            remembered: Mutex::default(),
+            engine,
+            services,
+            credentials,
+        })
+    }
+
+    /// Lasts until a signal, a purge or the end of `duty`, and then until the turns have drained. Requests are still
+    /// answered meanwhile: probes, cancels, and clients picking a turn up again.
+    async fn lifetime(&self, mut stop: Stop, duty: impl Future<Output = ()>) -> Result<()> {
+        let outcome = tokio::select! {
+            () = stop.asked() => Ok(()),
+            () = duty => Ok(()),
+            purged = self.services.store.purged() => Err(purged),
+            never = retain(&self.engine) => never,
+        };
+        let grace = if outcome.is_ok() { self.services.deployment.shutdown_grace } else { Duration::ZERO };
+        tokio::select! {
+            () = self.engine.shut_down(grace) => {}
+            () = stop.insisted() => self.engine.shut_down(Duration::ZERO).await,
+        }
+        outcome
     }
 }
 
@@ -108,7 +130,7 @@ fn router(app: &App) -> Router {
         .route("/metrics", get(telemetry::metrics))
         .route_layer(middleware::from_fn_with_state(app.clone(), access::authenticate));
     let routes = Router::new()
-        .route("/healthz", get(async || Json(json!({"status": "ok"}))))
+        .route("/healthz", get(server::liveness))
         .route("/readyz", get(ready))
         .merge(private)
         .merge(ui::router())
@@ -123,30 +145,16 @@ fn router(app: &App) -> Router {
 
 async fn ready(State(app): State<App>) -> Result<Json<Value>> {
     app.engine.ensure_open()?;
-    // Anyone may ask, so the cause goes to the log.
-    app.services.store.check().await.map_err(|error| {
-        tracing::warn!("not ready: {error}");
-        Code::StoreUnavailable.error("the store does not answer; the gateway's log says why")
-    })?;
-    Ok(Json(json!({"status": "ready"})))
+    server::readiness(app.services.store.check().await)
 }
 
-async fn upkeep(app: &App) -> Result<()> {
-    let watch = async {
-        loop {
-            sleep(PURGE_POLL).await;
-            let _ = app.services.store.check().await;
+async fn retain(engine: &Engine) -> Result<()> {
+    // Not at once, so that it stays out of the first request's way.
+    sleep(Duration::from_secs(2)).await;
+    loop {
+        if let Err(error) = engine.apply_retention().await {
+            tracing::warn!("old sessions were not deleted: {error}");
         }
-    };
-    let retain = async {
-        // Not at once, so that it stays out of the first request's way.
-        sleep(Duration::from_secs(2)).await;
-        loop {
-            if let Err(error) = app.engine.apply_retention().await {
-                tracing::warn!("old sessions were not deleted: {error}");
-            }
-            sleep(RETENTION_POLL).await;
-        }
-    };
-    tokio::select! { never = watch => never, never = retain => never }
+        sleep(RETENTION_POLL).await;
+    }
 }

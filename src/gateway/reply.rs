@@ -58,7 +58,7 @@ impl IntoResponse for Error {
             Network | ConnectorFailed | BadChecksum | ProviderUnavailable | ProviderRefused | ProviderStream => {
                 StatusCode::BAD_GATEWAY
             }
-            StoreUnavailable | SecretsUnavailable | SandboxUnavailable | ShuttingDown => {
+            StoreUnavailable | SecretsUnavailable | SandboxUnavailable | ShuttingDown | Unavailable => {
                 StatusCode::SERVICE_UNAVAILABLE
             }
             InvalidEnvironment | WrongKey | StoreDamaged | ServiceStartFailed | Io | Internal => {
@@ -67,6 +67,9 @@ impl IntoResponse for Error {
             }
         };
         let mut response = (status, Json(ErrorBody::from(&self))).into_response();
+        if matches!(self.code, ShuttingDown | Unavailable) {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("2"));
+        }
         if self.code == Unauthorized {
             response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }

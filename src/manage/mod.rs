@@ -5,6 +5,7 @@ pub mod agents;
 pub mod config;
 pub mod connectors;
 pub mod gateway_tools;
+pub mod hub_tokens;
 pub mod models;
 pub mod notebooks;
 pub mod secrets;

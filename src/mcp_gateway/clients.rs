@@ -50,6 +50,9 @@ pub struct Client {
     pub role: Role,
     pub tools: Vec<String>,
     token_sha256: String,
+    /// Not in the document: a hub or a sign-in proxy vouches for it at each request.
+    #[serde(skip)]
+    visiting: bool,
 }
 
 pub struct Clients {
@@ -59,7 +62,11 @@ pub struct Clients {
 
 impl Client {
     pub fn admin() -> Arc<Self> {
-        Arc::new(Self { name: ADMIN.into(), role: Role::Admin, tools: Vec::new(), token_sha256: ADMIN.into() })
+        Self::vouched_for(ADMIN, Role::Admin)
+    }
+
+    pub fn vouched_for(name: &str, role: Role) -> Arc<Self> {
+        Arc::new(Self { name: name.into(), role, tools: Vec::new(), token_sha256: name.into(), visiting: true })
     }
 
     /// Not shared with an earlier client of the same name.
@@ -102,7 +109,7 @@ impl Clients {
 
     /// Fails once the client has been revoked.
     pub async fn confirm(&self, client: &Client) -> Result<()> {
-        if client.role == Role::Admin || self.all().await?.iter().any(|known| known.identity() == client.identity()) {
+        if client.visiting || self.all().await?.iter().any(|known| known.identity() == client.identity()) {
             return Ok(());
         }
         Err(Code::Unauthorized
@@ -175,7 +182,7 @@ impl Clients {
 
     async fn create(&self, actor: Actor, Grant { name, role, tools }: Grant) -> Result<Secret> {
         let token = Secret::new(hex::encode(rand::random::<[u8; 32]>()));
-        let client = Arc::new(Client { name, role, tools, token_sha256: hash(token.expose()) });
+        let client = Arc::new(Client { name, role, tools, token_sha256: hash(token.expose()), visiting: false });
         self.services.vault.set(&client.secret(), &token).await?;
         let add = |clients: &mut Vec<Arc<Client>>| {
             if clients.iter().any(|other| other.name == client.name) {

@@ -4,4 +4,5 @@
 pub mod doctor;
 pub mod purge;
 pub mod rotate;
+pub mod scopes;
 pub mod transfer;

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use crate::deployment::{Deployment, SERVICE_LOG, SERVICE_RECORD, Scope, TOKEN_FILE};
+use crate::deployment::{SERVICE_LOG, SERVICE_RECORD, Scope, TOKEN_FILE};
 use crate::error::{Error, Result};
+use crate::identity::record::Record;
 use crate::services::Services;
 use crate::store::{Census, Site, local_files};
 
@@ -22,7 +23,7 @@ pub struct Receipt {
 
 /// What a purge would erase. A scope with nothing is an error, so that a mistyped name is not taken for an erasure.
 pub async fn survey(services: &Services, site: &Site) -> Result<Receipt> {
-    let (scope, local_paths) = (services.deployment.scope.clone(), local_paths(&services.deployment));
+    let (scope, local_paths) = (services.deployment.scope.clone(), local_paths(services).await?);
     match site.census(&scope).await? {
         None if local_paths.is_empty() => {
             Err(Error::not_found(format_args!("the scope `{scope}` has nothing stored in {}", site.describe()))
@@ -36,7 +37,7 @@ pub async fn purge(services: &Services, site: &Site) -> Result<Receipt> {
     let (deployment, mut removed) = (&services.deployment, Vec::new());
     let elsewhere = async {
         services.vault.clear_keychain().await?;
-        removed = local_paths(deployment);
+        removed = local_paths(services).await?;
         for path in &removed {
             open_up(path);
             local_files::remove(path)?;
@@ -51,17 +52,18 @@ pub async fn purge(services: &Services, site: &Site) -> Result<Receipt> {
     Ok(Receipt { scope: deployment.scope.clone(), census, local_paths: removed })
 }
 
-fn local_paths(deployment: &Deployment) -> Vec<PathBuf> {
+async fn local_paths(services: &Services) -> Result<Vec<PathBuf>> {
+    let deployment = &services.deployment;
+    let elsewhere = Record::read(&services.store).await?.workspaces.filter(|dir| *dir != deployment.workspaces());
+    let elsewhere = elsewhere.map(|dir| dir.join(deployment.scope.encoded()));
     let own = deployment
         .state_dir()
         .into_iter()
         .flat_map(|dir| [TOKEN_FILE, SERVICE_RECORD, SERVICE_LOG, "cache"].map(|name| dir.join(name)));
     // Only the runtimes that no other scope can be sharing.
     let runtimes = (deployment.runtime_dir.is_none() && !deployment.scope.is_local()).then(|| deployment.runtimes());
-    own.chain(runtimes)
-        .chain([deployment.own_workspace(), deployment.scratch_dir()])
-        .filter(|path| path.exists())
-        .collect()
+    let made = own.chain(runtimes).chain([deployment.own_workspace(), deployment.scratch_dir()]).chain(elsewhere);
+    Ok(made.filter(|path| path.exists()).collect())
 }
 
 /// Makes a tree's directories writable, as package managers leave some that are not.

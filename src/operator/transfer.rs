@@ -72,7 +72,13 @@ pub async fn export(services: &Services, file: &Path, with_secrets: bool, progre
         let Some(value) = vault.get(&name).await? else { continue };
         write(Line::Secret { record: vault.keyring().seal(&name, &value).await?, name })?;
     }
-    for path in store.documents.list("").await?.into_iter().filter(|path| path != usage::SUMS) {
+    for path in store
+        .documents
+        .list("")
+        .await?
+        .into_iter()
+        .filter(|path| path != usage::SUMS && path != crate::identity::record::DOCUMENT)
+    {
         let Some(document) = store.documents.get(&path).await? else { continue };
         write(Line::Document { path, base64: BASE64_STANDARD.encode(document.bytes) })?;
     }

@@ -34,10 +34,21 @@ const SYSTEM: &[&str] = &[
     "/opt",
     "/nix/store",
     "/etc",
-    "/proc",
     "/sys/devices/system",
     "/sys/fs/cgroup",
     "/run/systemd/resolve",
+];
+/// All that a hub's tenant reads of `/proc`, where anyone could see another tenant's command lines.
+const OF_PROC: &[&str] = &[
+    "/proc/self",
+    "/proc/cpuinfo",
+    "/proc/filesystems",
+    "/proc/loadavg",
+    "/proc/meminfo",
+    "/proc/stat",
+    "/proc/sys",
+    "/proc/uptime",
+    "/proc/version",
 ];
 /// Credentials that the system keeps among its readable files, which root owns and so could read.
 const SYSTEM_SECRETS: &[&str] =
@@ -75,8 +86,15 @@ fn scopes_signals() -> bool {
 
 fn lock_in(plan: &Confinement) -> Outcome {
     rustix::thread::set_no_new_privs(true)?;
+    if let Some(limits) = plan.tenant {
+        // Every tenant's gateway comes before any tenant's commands.
+        let _ = rustix::process::nice(10);
+        if limits.own_uid {
+            super::tenant::lower(rustix::process::Resource::Nproc, limits.processes)?;
+        }
+    }
     if let Some(files) = &plan.files {
-        if restrict(files, &plan.network)? == RulesetStatus::NotEnforced && !plan.external {
+        if restrict(files, plan)? == RulesetStatus::NotEnforced && !plan.external {
             return Err("Landlock is not enforced".into());
         }
         // With capabilities, root could read the gateway's memory. No-new-privs keeps exec from restoring them.
@@ -92,12 +110,15 @@ fn lock_in(plan: &Confinement) -> Outcome {
     Ok(())
 }
 
-fn restrict(files: &Files, network: &Network) -> Outcome<RulesetStatus> {
+fn restrict(files: &Files, plan: &Confinement) -> Outcome<RulesetStatus> {
+    let network = &plan.network;
     let hidden: Vec<PathBuf> = files.hidden.iter().cloned().chain(SYSTEM_SECRETS.iter().map(PathBuf::from)).collect();
     let granted = |roots: &mut dyn Iterator<Item = &Path>| -> Vec<PathBuf> {
         roots.filter_map(|root| root.canonicalize().ok()).flat_map(|root| without(root, &hidden)).collect()
     };
-    let read = granted(&mut SYSTEM.iter().map(Path::new).chain(files.read.iter().map(PathBuf::as_path)));
+    let processes = if plan.tenant.is_some() { OF_PROC } else { &["/proc"] };
+    let read =
+        granted(&mut SYSTEM.iter().chain(processes).map(Path::new).chain(files.read.iter().map(PathBuf::as_path)));
     let write = granted(&mut DEVICES.iter().map(Path::new).chain(files.write.iter().map(PathBuf::as_path)));
 
     let tcp = AccessNet::ConnectTcp | AccessNet::BindTcp;
@@ -162,6 +183,21 @@ fn refused_calls(plan: &Confinement) -> Outcome<BTreeMap<i64, Vec<SeccompRule>>>
         if !scopes_signals() {
             always.extend([libc::SYS_kill, libc::SYS_tkill, libc::SYS_tgkill, libc::SYS_pidfd_send_signal]);
             always.extend([libc::SYS_rt_sigqueueinfo, libc::SYS_rt_tgsigqueueinfo]);
+        }
+    }
+    if plan.tenant.is_some() {
+        // Tenants may share a UID, which is all that the kernel asks for before these act on another process.
+        always.extend([libc::SYS_shmget, libc::SYS_shmat, libc::SYS_shmctl, libc::SYS_msgget, libc::SYS_semget]);
+        for call in [
+            libc::SYS_sched_setaffinity,
+            libc::SYS_sched_setscheduler,
+            libc::SYS_sched_setparam,
+            libc::SYS_sched_setattr,
+        ] {
+            refused.insert(call, vec![none_of(0, &[0])?]);
+        }
+        for (call, one_process) in [(libc::SYS_setpriority, 0), (libc::SYS_ioprio_set, 1)] {
+            refused.insert(call, vec![none_of(0, &[one_process])?, none_of(1, &[0])?]);
         }
     }
     refused.extend(always.into_iter().map(|call| (call, vec![])));

@@ -9,7 +9,7 @@ use rustix::process::{self, Pid, Signal};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::supervisor::reap;
+use super::supervisor::{exit_code, reap};
 
 /// Gives the exit status, if this process is PID 1.
 pub fn run_as_init(arguments: &[OsString]) -> Option<ExitCode> {
@@ -38,5 +38,5 @@ fn watch_over(arguments: &[OsString]) -> io::Result<ExitCode> {
             _ => {}
         }
     }
-    Ok(status.map_or(ExitCode::FAILURE, |status| ExitCode::from(super::shell_status(status) as u8)))
+    Ok(exit_code(status))
 }

@@ -5,10 +5,12 @@
 //! or when muaz dies, even by SIGKILL. A confined child takes one more step, which locks itself in
 //! and then becomes the command.
 
+pub mod channel;
 #[cfg(target_os = "linux")]
 mod confine;
 mod init;
 mod supervisor;
+pub mod tenant;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -23,7 +25,7 @@ use tokio::net::unix::pipe;
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 
 pub use self::init::run_as_init;
-use crate::deployment::{Deployment, Environment};
+use crate::deployment::{Deployment, Environment, Limits};
 use crate::error::{Code, Error, IoContext, Result};
 
 const SUPERVISE: &str = "__supervise";
@@ -83,6 +85,8 @@ struct Confinement {
     network: Network,
     /// The operator's sandbox stands behind this one, so a kernel without Landlock is no reason to stop.
     external: bool,
+    /// Under a hub, where other tenants' processes are on the same machine.
+    tenant: Option<Limits>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -271,8 +275,9 @@ fn confinement(deployment: &Deployment, allowance: &Allowance) -> Result<Option<
         Network::Any
     };
     let files = deployment.hosted.then(|| files(deployment, allowance)).transpose()?;
+    let tenant = deployment.tenant.as_ref().map(|tenant| tenant.limits);
     if cfg!(target_os = "linux") {
-        Ok((files.is_some() || network != Network::Any).then_some(Confinement { files, network, external }))
+        Ok((files.is_some() || network != Network::Any).then_some(Confinement { files, network, external, tenant }))
     } else if network == Network::Any {
         Ok(None)
     } else {
@@ -308,6 +313,7 @@ fn supervised(
         command.arg(muaz).args([CONFINE, &plan]);
     }
     command.args(argv).current_dir(dir).env_clear();
+    tenant::CHILD_STARTED.notify_one();
     Ok(command)
 }
 

@@ -6,14 +6,14 @@ use std::process::{Command, ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 
 use rustix::process::{self, Pid, Signal, WaitOptions};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 
 /// A descendant that changed user cannot be killed, and must not hold up the turn for ever.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 pub fn run(parent: i32, mut command: Command) -> io::Result<ExitCode> {
-    let mut signals = Signals::new([SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGUSR1])?;
+    let mut signals = Signals::new([SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2])?;
     // A new session has no terminal, so nothing below can read the user's keys from /dev/tty.
     process::setsid()?;
     watch(parent)?;
@@ -22,9 +22,10 @@ pub fn run(parent: i32, mut command: Command) -> io::Result<ExitCode> {
     }
     let child = Pid::from_child(&command.process_group(0).spawn()?);
 
-    let mut status = None;
+    let (mut status, mut over_limit) = (None, false);
     for signal in &mut signals {
         reap(child, &mut status);
+        over_limit = signal == SIGUSR2;
         match signal {
             SIGCHLD if status.is_none() => {}
             SIGUSR1 if status.is_none() => _ = process::kill_process_group(child, Signal::TERM),
@@ -34,12 +35,19 @@ pub fn run(parent: i32, mut command: Command) -> io::Result<ExitCode> {
     let began = Instant::now();
     let _ = process::kill_process_group(child, Signal::KILL);
     while reap(child, &mut status) && began.elapsed() < PATIENCE {
-        for orphan in children() {
+        for orphan in children_of(process::getpid()) {
             let _ = process::kill_process(orphan, Signal::KILL);
         }
         std::thread::sleep(Duration::from_millis(1));
     }
-    Ok(status.map_or(ExitCode::FAILURE, |status| ExitCode::from(super::shell_status(status) as u8)))
+    if over_limit {
+        eprintln!("muaz: killed, as this user is over the limit on memory or on processes");
+    }
+    Ok(exit_code(status))
+}
+
+pub(super) fn exit_code(status: Option<ExitStatus>) -> ExitCode {
+    status.map_or(ExitCode::FAILURE, |status| ExitCode::from(super::shell_status(status) as u8))
 }
 
 /// Collects every child that has ended, and tells whether any is left.
@@ -72,12 +80,20 @@ fn watch(parent: i32) -> io::Result<()> {
     Ok(())
 }
 
-fn children() -> impl Iterator<Item = Pid> {
-    let me = std::process::id().to_string();
-    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        let stat = std::fs::read(entry.path().join("stat")).ok()?;
+pub fn children_of(parent: Pid) -> Vec<Pid> {
+    let pid = |text: &str| Pid::from_raw(text.parse().ok()?);
+    let entries = |dir: &str| std::fs::read_dir(dir).into_iter().flatten().flatten();
+    if std::path::Path::new("/proc/thread-self/children").exists() {
+        let threads = entries(&format!("/proc/{parent}/task"));
+        let lists: String =
+            threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()).collect();
+        return lists.split_whitespace().filter_map(pid).collect();
+    }
+    // A kernel without those lists has every process looked at.
+    let if_child = |entry: std::fs::DirEntry| {
+        let (child, stat) = (pid(entry.file_name().to_str()?)?, std::fs::read(entry.path().join("stat")).ok()?);
         // The name in parentheses may hold anything; the state and the parent follow it.
-        (String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)? == me).then_some(pid)
-    })
+        (pid(String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)?)? == parent).then_some(child)
+    };
+    entries("/proc").filter_map(if_child).collect()
 }

@@ -10,7 +10,7 @@ use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::deployment::{Deployment, Key, Scope};
+use crate::deployment::{Deployment, Key, Keys, Scope};
 use crate::egress::Egress;
 use crate::error::{Code, Error, Result};
 use crate::redact::Secret;
@@ -36,11 +36,16 @@ pub struct Envelope {
     ciphertext: String,
 }
 
+/// One scope's keys, given or derived from the master keys.
+pub struct ScopeKeys {
+    pub current: Option<Key>,
+    pub previous: Vec<Key>,
+}
+
 /// The keys that this process holds for one scope.
 pub struct Keyring {
     scope: Scope,
-    current: Option<Key>,
-    previous: Vec<Key>,
+    keys: ScopeKeys,
     #[cfg(feature = "kms")]
     kms: Option<super::kms::Kms>,
 }
@@ -54,16 +59,28 @@ impl Sealed {
     }
 }
 
+impl ScopeKeys {
+    pub fn new(keys: &Keys, scope: &Scope) -> Self {
+        let derived = |master: &Option<Key>| master.as_ref().map(|master| scope_key(master, scope));
+        let given = |key: &Option<Key>| key.as_ref().map(|key| Key::new(Box::new(*key.expose_secret())));
+        Self {
+            current: derived(&keys.master).or_else(|| given(&keys.scope)),
+            previous: derived(&keys.master_previous).into_iter().chain(given(&keys.scope_previous)).collect(),
+        }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Key> {
+        self.current.iter().chain(&self.previous)
+    }
+}
+
 impl Keyring {
     #[cfg_attr(not(feature = "kms"), expect(unused_variables))]
     pub fn new(deployment: &Deployment, egress: &Egress, scope: &Scope) -> Self {
         let keys = &deployment.keys;
-        let derived = |master: &Option<Key>| master.as_ref().map(|master| scope_key(master, scope));
-        let given = |key: &Option<Key>| key.as_ref().map(|key| Key::new(Box::new(*key.expose_secret())));
         Self {
             scope: scope.clone(),
-            current: derived(&keys.master).or_else(|| given(&keys.scope)),
-            previous: derived(&keys.master_previous).into_iter().chain(given(&keys.scope_previous)).collect(),
+            keys: ScopeKeys::new(keys, scope),
             #[cfg(feature = "kms")]
             kms: keys.kms_key_id.as_ref().map(|id| super::kms::Kms::new(id, egress, scope)),
         }
@@ -75,7 +92,7 @@ impl Keyring {
         if let Some(kms) = &self.kms {
             return Some(kms.key_id.clone());
         }
-        self.current.as_ref().map(fingerprint)
+        self.keys.current.as_ref().map(fingerprint)
     }
 
     pub(super) fn is_current(&self, record: &Sealed) -> bool {
@@ -96,7 +113,7 @@ impl Keyring {
             let (data_key, wrapped) = kms.new_data_key().await?;
             return envelope(kms.key_id.clone(), &data_key, &wrapped).map(Sealed::Kms);
         }
-        let key = self.current.as_ref().ok_or_else(|| {
+        let key = self.keys.current.as_ref().ok_or_else(|| {
             Code::SecretsUnavailable.error("there is no key to encrypt with").hint("set MUAZ_MASTER_KEY")
         })?;
         let data_key = Key::init_with_mut(|bytes| rand::fill(bytes));
@@ -126,7 +143,7 @@ impl Keyring {
                 })?
             }
             _ => {
-                let key = self.current.iter().chain(&self.previous).find(|key| fingerprint(key) == envelope.key);
+                let key = self.keys.all().find(|key| fingerprint(key) == envelope.key);
                 let key = key.ok_or_else(|| self.wrong_key(name, envelope))?;
                 decrypt(key, &context, &wrapped).and_then(|bytes| to_key(&bytes)).ok_or_else(damaged)?
             }
@@ -149,9 +166,13 @@ impl Keyring {
 }
 
 pub fn scope_key(master: &Key, scope: &Scope) -> Key {
+    derive_key(master, "muaz scope key v1", scope.as_str())
+}
+
+pub fn derive_key(from: &Key, salt: &str, info: &str) -> Key {
     Key::init_with_mut(|key| {
-        Hkdf::<Sha256>::new(Some(b"muaz scope key v1"), master.expose_secret())
-            .expand(scope.as_str().as_bytes(), key)
+        Hkdf::<Sha256>::new(Some(salt.as_bytes()), from.expose_secret())
+            .expand(info.as_bytes(), key)
             .expect("32 bytes is a valid length for HKDF-SHA256");
     })
 }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-pub use self::envelope::{Keyring, Sealed, scope_key};
+pub use self::envelope::{Keyring, ScopeKeys, Sealed, derive_key, scope_key};
 use self::keychain::Keychain;
 pub use self::reference::{Author, is_literal, names_in};
 use crate::deployment::{Deployment, Scope, StoreLocation};
@@ -176,7 +176,8 @@ impl Vault {
 
     fn prefers_keychain(&self) -> bool {
         match self.deployment.store {
-            StoreLocation::Files(_) => true,
+            // The keychain is the operator's, and a hub's tenant always has a key.
+            StoreLocation::Files(_) => self.deployment.tenant.is_none(),
             StoreLocation::Memory => false,
             _ => self.keyring.fingerprint().is_none(),
         }

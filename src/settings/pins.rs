@@ -23,6 +23,8 @@ pub struct Pins {
     pub(super) values: Values,
     listed: Vec<Pin>,
     hosted: bool,
+    /// Under a hub, where this machine is the operator's and every other tenant's too.
+    shares_machine: bool,
     /// The directory that no session may leave: the pinned root, or a hosted user's own workspace.
     boundary: Option<PathBuf>,
     user_home: Option<PathBuf>,
@@ -100,6 +102,7 @@ impl Pins {
             boundary: boundary.map(|root| resolve_links(&root).at("resolve", &root)).transpose()?,
             user_home: deployment.environment.get("HOME").filter(|_| !deployment.hosted).map(PathBuf::from),
             hosted: deployment.hosted,
+            shares_machine: deployment.tenant.is_some(),
             values,
             listed,
         })
@@ -215,6 +218,8 @@ impl Pins {
     fn own_reach(&self) -> Reach {
         if !self.hosted || self.values.web_tools.allow_private_hosts == Some(true) {
             Reach::Private
+        } else if self.shares_machine {
+            Reach::Public
         } else {
             Reach::ThisMachine
         }

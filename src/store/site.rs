@@ -55,7 +55,8 @@ impl Site {
             StoreLocation::Memory => Self::memory(),
             #[cfg(feature = "mongodb")]
             StoreLocation::MongoDb(url) => {
-                let database = table::mongodb::Mongo::connect(url, deployment.store_allows_plaintext).await?;
+                let (plaintext, rests) = (deployment.store_allows_plaintext, deployment.tenant.is_some());
+                let database = table::mongodb::Mongo::connect(url, plaintext, rests).await?;
                 Self(Kind::Table(Arc::new(database)))
             }
             #[cfg(not(feature = "mongodb"))]

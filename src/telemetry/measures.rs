@@ -1,4 +1,4 @@
-//! Histograms and gauges. Each is a static, made at its first value, and feeds Prometheus and OTLP alike.
+//! Histograms, gauges and counters. Each is a static, made at its first value, and feeds Prometheus and OTLP alike.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -8,7 +8,7 @@ use std::sync::{LazyLock, Mutex, OnceLock};
 use opentelemetry::{KeyValue, metrics as otlp};
 use prometheus_client::encoding::{EncodeLabel, EncodeLabelSet, LabelSetEncoder, prometheus_text};
 use prometheus_client::metrics::family::{Family, MetricConstructor};
-use prometheus_client::metrics::{gauge, histogram};
+use prometheus_client::metrics::{counter, gauge, histogram};
 use prometheus_client::registry::{Metric, Registry};
 
 use super::export;
@@ -39,6 +39,13 @@ pub struct Gauge {
     help: &'static str,
     scraped: OnceLock<gauge::Gauge>,
     exported: OnceLock<otlp::Gauge<i64>>,
+}
+
+pub struct Counter {
+    name: &'static str,
+    help: &'static str,
+    scraped: OnceLock<counter::Counter>,
+    exported: OnceLock<otlp::Counter<u64>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -105,6 +112,20 @@ impl Gauge {
         if let Some(meter) = export::meter() {
             let build = || meter.i64_gauge(self.name).with_description(self.help).build();
             self.exported.get_or_init(build).record(value, &[]);
+        }
+    }
+}
+
+impl Counter {
+    pub const fn new(name: &'static str, help: &'static str) -> Self {
+        Self { name, help, scraped: OnceLock::new(), exported: OnceLock::new() }
+    }
+
+    pub fn add(&self, count: u64) {
+        self.scraped.get_or_init(|| register(self.name, self.help, counter::Counter::default())).inc_by(count);
+        if let Some(meter) = export::meter() {
+            let build = || meter.u64_counter(self.name).with_description(self.help).build();
+            self.exported.get_or_init(build).add(count, &[]);
         }
     }
 }

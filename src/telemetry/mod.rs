@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 pub use self::export::{configure, finish, follow};
 pub use self::http::{metrics, name_routes, observe, propagate, request_id, resume, trace_id, traceparent};
-pub use self::measures::{Gauge, Histogram};
+pub use self::measures::{Counter, Gauge, Histogram};
 pub use self::operation::Operation;
 use crate::error::Result;
 

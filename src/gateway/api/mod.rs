@@ -4,6 +4,7 @@ mod agents;
 mod clients;
 mod connectors;
 mod files;
+mod hub;
 mod models;
 mod records;
 mod sessions;
@@ -45,6 +46,7 @@ operations! {
     connectors: list_connectors, add_connector, show_connector, remove_connector, discover, authorize,
         list_connector_tools, enable_tools, list_catalog, install, import;
     clients: list_clients, add_client, show_token, revoke_client, find_tool, activity;
+    hub: issue_hub_token, revoke_hub_tokens;
     records: usage, audit;
     self: openapi;
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -19,6 +19,7 @@ pub fn create_dir(dir: &Path) -> Result<()> {
     }
     dir.parent().map_or(Ok(()), create_dir)?;
     DirBuilder::new().recursive(true).mode(0o700).create(dir).at("create", dir)?;
+    inherit_owner(dir)?;
     sync_parent(dir)
 }
 
@@ -57,7 +58,18 @@ pub fn remove(path: &Path) -> Result<bool> {
 }
 
 pub(super) fn temporary_in(dir: &Path) -> Result<NamedTempFile> {
-    tempfile::Builder::new().prefix(TEMPORARY).tempfile_in(dir).at("write in", dir)
+    let file = tempfile::Builder::new().prefix(TEMPORARY).tempfile_in(dir).at("write in", dir)?;
+    inherit_owner(file.path()).map(|()| file)
+}
+
+/// What root makes in another user's private directory is that user's. Otherwise an operator's command would leave
+/// files that a hub's tenant, which has its own UID, cannot open.
+pub(super) fn inherit_owner(path: &Path) -> Result<()> {
+    let parent = path.parent().filter(|_| rustix::process::geteuid().is_root()).and_then(|dir| dir.metadata().ok());
+    match parent.filter(|dir| dir.uid() != 0 && dir.mode() & 0o777 == 0o700) {
+        Some(dir) => lchown(path, Some(dir.uid()), Some(dir.gid())).at("change the owner of", path),
+        None => Ok(()),
+    }
 }
 
 pub(super) fn is_temporary(path: &Path) -> bool {

@@ -37,6 +37,7 @@ impl JournalPort for Files {
         blocking(move || {
             files::create_dir(&dir)?;
             let file = Lock(lines::for_appending().create(true).open(&path).at("open", &path)?);
+            files::inherit_owner(&path)?;
             file.0.lock().and_then(|()| lines::append(&file.0, text)).at("write", &path)
         })
         .await

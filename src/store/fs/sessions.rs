@@ -192,6 +192,7 @@ impl SessionPort for Logs {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
                 file => Log { id: info.id, file: file.at("create", &path)?, path },
             };
+            files::inherit_owner(&log.path)?;
             log.append(text, Durability::Written)?;
             index.push(&info)?;
             drop(index);

@@ -1,8 +1,8 @@
 //! MongoDB: one collection, whose `_id` is the scope and the row's key.
 
 use std::net::IpAddr;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -11,24 +11,36 @@ use mongodb::bson::spec::BinarySubtype;
 use mongodb::bson::{Binary, Document, doc};
 use mongodb::error::{ErrorKind, WriteFailure};
 use mongodb::options::{
-    Acknowledgment, ClientOptions, Collation, IndexOptions, ReadPreference, ServerAddress, Tls, WriteConcern,
+    Acknowledgment, ClientOptions, Collation, IndexOptions, ReadPreference, ServerAddress, ServerMonitoringMode, Tls,
+    WriteConcern,
 };
 use mongodb::{Client, Collection, IndexModel};
 
 use super::{Database, Expect, Range, Row, TIMEOUT, Table};
 use crate::deployment::Scope;
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Error, Result, lock};
 use crate::redact::Secret;
 
 const COLLECTION: &str = "records";
+/// An open driver wakes twice a second and holds threads of the server, which a hub's idle tenants cannot all afford.
+const REST_AFTER: Duration = Duration::from_secs(10);
 const DUPLICATE_KEY: i32 = 11000;
 /// Ends the scope in a key. No scope holds a control character, so no scope's keys begin with another's.
 const SEPARATOR: char = '\u{1f}';
 
 #[derive(Clone)]
 pub struct Mongo {
-    records: Collection<Document>,
+    link: Arc<Link>,
     address: Arc<str>,
+}
+
+struct Link {
+    options: ClientOptions,
+    database: String,
+    /// Whether it lets go of the server when it is not in use.
+    rests: bool,
+    /// The driver's handle, and when it was last used.
+    open: Mutex<Option<(Collection<Document>, Instant)>>,
 }
 
 struct Scoped {
@@ -37,7 +49,7 @@ struct Scoped {
 }
 
 impl Mongo {
-    pub async fn connect(url: &Secret, allow_plaintext: bool) -> Result<Self> {
+    pub async fn connect(url: &Secret, allow_plaintext: bool, rests: bool) -> Result<Self> {
         let invalid =
             |cause: &dyn std::fmt::Display| Code::InvalidEnvironment.error(format_args!("MUAZ_STORE: {cause}"));
         let parsed = tokio::time::timeout(TIMEOUT, ClientOptions::parse(url.expose()).into_future()).await;
@@ -65,11 +77,17 @@ impl Mongo {
         options.max_connecting.get_or_insert(8);
         options.app_name.get_or_insert_with(|| "muaz".into());
 
+        if rests {
+            // Streaming takes a second connection to each server.
+            options.server_monitoring_mode.get_or_insert(ServerMonitoringMode::Poll);
+        }
+
         let name = options.default_database.clone().unwrap_or_else(|| "muaz".into());
         let hosts: Vec<String> = options.hosts.iter().map(ToString::to_string).collect();
         let address = format!("mongodb://{}/{name}", hosts.join(",")).into();
-        let client = Client::with_options(options).map_err(|error| invalid(&error.kind))?;
-        Ok(Self { records: client.database(&name).collection(COLLECTION), address })
+        let link = Arc::new(Link { options, database: name, rests, open: Mutex::default() });
+        link.records().map_err(|error| invalid(&error.kind))?;
+        Ok(Self { link, address })
     }
 
     /// The driver has no time limit of its own on a socket. Dropping one of its futures midway is not
@@ -79,7 +97,8 @@ impl Mongo {
         T: Send + 'static,
         F: Future<Output = mongodb::error::Result<T>> + Send + 'static,
     {
-        match tokio::time::timeout(TIMEOUT, tokio::spawn(operation(self.records.clone()))).await {
+        let records = self.link.records().map_err(|error| self.failure(&error.kind))?;
+        match tokio::time::timeout(TIMEOUT, tokio::spawn(operation(records))).await {
             Ok(Ok(Ok(value))) => Ok(value),
             Ok(Ok(Err(error))) => Err(self.failure(&error.kind)),
             Ok(Err(error)) => Err(self.failure(&error)),
@@ -89,6 +108,36 @@ impl Mongo {
 
     fn failure(&self, cause: &dyn std::fmt::Display) -> Error {
         Code::StoreUnavailable.error(format_args!("MongoDB at {} failed: {cause}", self.address))
+    }
+}
+
+impl Link {
+    fn records(self: &Arc<Self>) -> mongodb::error::Result<Collection<Document>> {
+        let mut open = lock(&self.open);
+        let records = match open.take() {
+            Some((records, _)) => records,
+            None => {
+                let records =
+                    Client::with_options(self.options.clone())?.database(&self.database).collection(COLLECTION);
+                if self.rests {
+                    tokio::spawn(self.clone().rest());
+                }
+                records
+            }
+        };
+        Ok(open.insert((records, Instant::now())).0.clone())
+    }
+
+    /// Ends by dropping the handle. An operation that is under way has one of its own.
+    async fn rest(self: Arc<Self>) {
+        let unused_for = || {
+            let mut open = lock(&self.open);
+            open.take_if(|(_, used)| used.elapsed() >= REST_AFTER);
+            open.as_ref().map(|(_, used)| used.elapsed())
+        };
+        while let Some(so_far) = unused_for() {
+            tokio::time::sleep(REST_AFTER.saturating_sub(so_far)).await;
+        }
     }
 }
 
