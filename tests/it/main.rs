@@ -15,6 +15,8 @@ mod crashes;
 mod databases;
 mod files;
 mod http;
+#[cfg(target_os = "linux")]
+mod hub;
 mod mcp_gateway;
 mod network;
 mod openai;

@@ -16,12 +16,7 @@ async fn tenant(uid: Option<u32>) -> (Home, Gateway) {
     home.write("state.scopes/b/memory/global.md", "neighbour-value");
     home.write("state.workspaces/b/f", "neighbour-value");
     if let Some(uid) = uid {
-        // The build directory may be closed to other users.
-        std::fs::copy(&home.program, home.path("muaz")).unwrap();
-        (home.program, home.uid) = (home.path("muaz"), Some(uid));
-        home.walk("").iter().for_each(|path| std::os::unix::fs::chown(path, Some(uid), Some(uid)).unwrap());
-        // Another test's child may hold the new file open for an instant, between its fork and its exec.
-        eventually("the copy runs", async || home.command(&["--version"]).output().await.is_ok()).await;
+        home = home.run_by(uid).await;
     }
     let home =
         home.with("MUAZ_MASTER_KEY_FILE", &home.text_path("mounted/key")).with("MUAZ_MASTER_KEY_PREVIOUS", KEY_B);

@@ -2,6 +2,7 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use http::HeaderMap;
 use reqwest::{Method, RequestBuilder};
 use rustix::process::{Pid, Signal};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
@@ -11,7 +12,10 @@ use super::{Home, Model, PATIENCE, TOKEN, Value, calls, client, eventually, json
 pub struct Gateway {
     pub url: String,
     pub client: reqwest::Client,
-    child: tokio::process::Child,
+    /// The credentials that each request is sent with.
+    headers: HeaderMap,
+    /// `None` in another caller's view of a server.
+    child: Option<tokio::process::Child>,
     log: Arc<Mutex<String>>,
     model: Model,
 }
@@ -31,11 +35,18 @@ pub struct Events {
 
 impl Gateway {
     pub async fn start(home: &Home) -> Self {
-        let mut child = home.command(&["gateway", "--port", "0"]).spawn().unwrap();
+        Self::run(home, &["gateway", "--port", "0"]).await
+    }
+
+    /// Starts a gateway or a hub.
+    pub async fn run(home: &Home, arguments: &[&str]) -> Self {
+        let mut child = home.command(arguments).spawn().unwrap();
         let log = Arc::new(Mutex::new(String::new()));
         tokio::spawn(collect(child.stdout.take().unwrap(), log.clone()));
         tokio::spawn(collect(child.stderr.take().unwrap(), log.clone()));
-        let mut gateway = Self { url: String::new(), client: client(), child, log, model: home.model.clone() };
+        let headers = header_map(&[("authorization", &format!("Bearer {TOKEN}"))]);
+        let mut gateway =
+            Self { url: String::new(), client: client(), headers, child: Some(child), log, model: home.model.clone() };
         eventually("the gateway listens", async || {
             ["listening on ", "error:"].iter().any(|sign| gateway.log().contains(sign))
         })
@@ -45,12 +56,18 @@ impl Gateway {
         gateway
     }
 
+    /// The same server, as a caller with these credentials sees it.
+    pub fn with(&self, headers: &[(&str, &str)]) -> Self {
+        let (url, log, model) = (self.url.clone(), self.log.clone(), self.model.clone());
+        Self { url, client: self.client.clone(), headers: header_map(headers), child: None, log, model }
+    }
+
     pub fn log(&self) -> String {
         self.log.lock().unwrap().clone()
     }
 
     pub fn pid(&self) -> u32 {
-        self.child.id().unwrap()
+        self.child.as_ref().unwrap().id().unwrap()
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -58,15 +75,15 @@ impl Gateway {
     }
 
     pub async fn kill(mut self) {
-        self.child.kill().await.unwrap();
+        self.child.as_mut().unwrap().kill().await.unwrap();
     }
 
     pub async fn exit_code(&mut self) -> Option<i32> {
-        tokio::time::timeout(PATIENCE, self.child.wait()).await.unwrap().unwrap().code()
+        tokio::time::timeout(PATIENCE, self.child.as_mut().unwrap().wait()).await.unwrap().unwrap().code()
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.client.request(method, format!("{}{path}", self.url)).bearer_auth(TOKEN)
+        self.client.request(method, format!("{}{path}", self.url)).headers(self.headers.clone())
     }
 
     /// `route` is a method and a path. A null body is left out.
@@ -134,6 +151,10 @@ impl Gateway {
     pub async fn shell(&self, command: &str) -> Result<String, String> {
         self.tool("shell", json!({"command": command})).await
     }
+}
+
+fn header_map(headers: &[(&str, &str)]) -> HeaderMap {
+    headers.iter().map(|(name, value)| (name.parse::<http::HeaderName>().unwrap(), value.parse().unwrap())).collect()
 }
 
 async fn collect(pipe: impl AsyncRead + Unpin, log: Arc<Mutex<String>>) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use super::{Gateway, Model, PATIENCE, TOKEN, Value};
+use super::{Gateway, Model, PATIENCE, TOKEN, Value, eventually};
 
 /// An install in a temporary directory: `state/` is muaz's home, and `work/` the current directory.
 #[derive(Clone)]
@@ -82,6 +82,17 @@ impl Home {
         let wanted = ["SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "HTTPS_PROXY", "NO_PROXY"];
         let mut home = self.without("RES_OPTIONS");
         home.env.extend(std::env::vars().filter(|(name, _)| wanted.contains(&&*name.to_uppercase())));
+        home
+    }
+
+    /// The same install, with all its files given to another user, who runs it.
+    pub async fn run_by(&self, uid: u32) -> Self {
+        // The build directory may be closed to other users.
+        std::fs::copy(&self.program, self.path("muaz")).unwrap();
+        let home = Self { program: self.path("muaz"), uid: Some(uid), ..self.clone() };
+        home.walk("").iter().for_each(|path| std::os::unix::fs::chown(path, Some(uid), Some(uid)).unwrap());
+        // Another test's child may hold the new file open for an instant, between its fork and its exec.
+        eventually("the copy runs", async || home.command(&["--version"]).output().await.is_ok()).await;
         home
     }
 
