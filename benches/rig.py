@@ -22,7 +22,7 @@ HEADERS = {
 
 
 class Model(BaseHTTPRequestHandler):
-    """Makes the call that the user's message spells as JSON, then says that it is done."""
+    """Makes the call that the user's message spells as JSON, if it spells one, then says that it is done."""
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -30,7 +30,7 @@ class Model(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["content-length"]))
         last, _ = json.JSONDecoder().raw_decode(body[body.rindex(b'{"role"') :].decode())
-        asked = last["role"] == "user"
+        asked = last["role"] == "user" and last["content"].startswith("{")
         delta: object = {"tool_calls": [{"function": json.loads(last["content"])}]} if asked else {"content": "done"}
         chunk = {"choices": [{"delta": delta}], "usage": {"prompt_tokens": 100}}
         reply = f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n".encode()
