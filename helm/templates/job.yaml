@@ -1,5 +1,9 @@
 {{- $job := .Values.job }}
 {{- if $job.command }}
+{{- /* A lookup finds something only where Helm is about to change a cluster. */}}
+{{- if lookup "v1" "ConfigMap" .Release.Namespace "" }}
+  {{- fail "a Job is no part of a release, or each upgrade would repeat it: pipe `helm template` to `kubectl create`" }}
+{{- end }}
 {{- $scope := $job.scope | default (ternary .Values.scope "" (eq .Values.mode "gateway")) | required "a Job needs job.scope" }}
 {{- $unit := include "muaz.front" . | fromYaml }}
 {{- $tenant := dict "scope" $scope }}
@@ -21,7 +25,6 @@
 apiVersion: batch/v1
 kind: Job
 metadata:
-  {{- /* With no name it can be created, and never installed: an upgrade cannot repeat a purge. */}}
   generateName: {{ include "muaz.name" . | trunc 40 }}-{{ $job.command }}-
   namespace: {{ .Release.Namespace | quote }}
 spec:

@@ -37,7 +37,7 @@ pub fn start(deployment: &Deployment, role: Role) {
     let targets = Targets::new().with_target("muaz", level).with_target("rmcp::transport::async_rw", noise);
     tracing_subscriber::registry().with(Lines { json, timed: serves || json, scope }).with(targets).init();
     ERRORS_ARE_LOGGED.store(json && level >= LevelFilter::ERROR, Ordering::Relaxed);
-    telemetry::configure(deployment, "muaz");
+    telemetry::configure(deployment, if role == Role::Hub { "muaz-hub" } else { "muaz" });
 }
 
 /// Says why the command failed, in the log's format.

@@ -197,7 +197,7 @@ def check_release() -> None:
     run(["helm", "install", "muaz", "helm"])
     run(["helm", "upgrade", "muaz", "helm", "--set", "pins.network=none"])
     purge = ["--set", "job.command=purge-scope,job.confirm=local"]
-    assert attempt(["helm", "upgrade", "muaz", "helm", *purge]).returncode != 0
+    assert "no part of a release" in attempt(["helm", "upgrade", "muaz", "helm", *purge]).stderr
     assert run(["kubectl", "get", "jobs", "-o", "name"]) == ""
     job = run(
         [*TEMPLATE, "--show-only", "templates/job.yaml", *purge], run(["helm", "get", "values", "muaz", "-o", "yaml"])

@@ -39,7 +39,7 @@ def check_compose(binary: Path, folder: Path) -> None:
             root = Path(mkdtemp(dir=folder))
             for volume in service["volumes"]:
                 assert volume["type"] != "bind" or Path(volume["source"]).is_file()
-                if volume["source"].endswith("-keys"):
+                if volume["type"] == "volume" and volume["source"].endswith("-keys"):
                     shutil.copytree(
                         folder / "keys" / volume["source"].removesuffix("-keys"), root / volume["target"][1:]
                     )

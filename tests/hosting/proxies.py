@@ -42,7 +42,7 @@ def nginx(site: Site) -> AbstractContextManager[object]:
     write(folder / "proxy-secret.conf", f'default "{SECRET}";\n')
     temporary = "".join(f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     whole = (
-        f"daemon off; master_process off; pid {folder}/pid; events {{}} http {{ access_log off; {temporary}\n{text} }}"
+        f"daemon off; master_process off; user root; pid {folder}/pid; events {{}} http {{ access_log off; {temporary}\n{text} }}"
     )
     return serving(["nginx", "-e", "stderr", "-c", write(folder / "nginx.conf", whole)], site.port)
 
