@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bed import MASTER_KEY, Variables, attempt, free_port, in_thread, passed, run, serving, with_model
+from bed import MASTER_KEY, Variables, attempt, free_port, in_thread, passed, run, serving, with_model, write
 from rig import HEADERS, TOKEN, Gateway, Model
 
 UID = 1000680000
@@ -99,13 +99,12 @@ def check(name: str, container: str, folder: Path, model: str) -> None:
         assert f":{image.port}/login?code=" in image.muaz({}, "gateway", "link")
     passed(f"{name}: starts with no variables, and gives a link")
 
-    files = {"MUAZ_DEFAULTS_DIR": "/run/defaults"}
+    write(folder / "run/key", MASTER_KEY)
+    files = {"MUAZ_DEFAULTS_DIR": "/run/defaults", "MUAZ_MASTER_KEY_FILE": "/run/key"}
     stores = {"files": files}
     if name.endswith("-db"):
-        stores["MongoDB"] = files | {
-            "MUAZ_STORE": f"mongodb://{os.environ['TEST_MONGODB']}/images",
-            "MUAZ_MASTER_KEY": MASTER_KEY,
-        }
+        write(folder / "run/store", f"mongodb://{os.environ['TEST_MONGODB']}/images")
+        stores["MongoDB"] = files | {"MUAZ_STORE_FILE": "/run/store"}
     else:
         assert (
             "built without" in attempt(image.command({"MUAZ_STORE": "mongodb://127.0.0.1:1"}, "muaz", "audit")).stderr
@@ -113,7 +112,7 @@ def check(name: str, container: str, folder: Path, model: str) -> None:
     for store, variables in stores.items():
         check_scope(image, variables | SANDBOX | {"MUAZ_SCOPE": "local" if store == "files" else "team"})
         passed(f"{name} on {store}: chat, a restart, doctor and purge-scope")
-        check_hub(image, variables | {"MUAZ_MASTER_KEY": MASTER_KEY, "MUAZ_WORKSPACES": "/workspace"})
+        check_hub(image, variables | {"MUAZ_WORKSPACES": "/workspace"})
         passed(f"{name} on {store}: the hub")
 
 

@@ -273,3 +273,34 @@ async fn json_lines_name_their_request_and_hide_a_secret_that_needs_quoting() {
     let failure: Value = serde_json::from_str(&home.fails("models remove nothing").await).unwrap();
     assert_eq!([&failure["level"], &failure["code"]], ["ERROR", "NOT_FOUND"]);
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn one_trace_runs_from_the_hub_to_a_tool_call_with_no_user_content() {
+    use crate::hub::{deployment, hub, with_shell};
+
+    let collector = Collector::start().await;
+    let home = deployment().await.with("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url).with("MUAZ_LOG_FORMAT", "json");
+    let server = hub(&home.with("MUAZ_LOG", "debug"), "").await;
+    let user = with_shell(&server, "first").await;
+    let request = user.request(Method::POST, &format!("{}/messages", user.session().await));
+    let command = json!({"command": format!("echo {PRIVATE}; ! env | grep OTEL_")});
+    busy_turn(&home, request.header("x-request-id", "proxy-7"), ("shell", command)).await;
+    let logged = |line: &str| line.contains(r#""request_id":"proxy-7""#) && line.contains(r#""scope":"user:first""#);
+    eventually("the tenant's log names the request", async || server.log().lines().any(logged)).await;
+    stop(server).await;
+
+    let spans = collector.spans();
+    let call = lineage(&spans, "execute_tool shell");
+    assert_eq!(
+        names(&call),
+        ["execute_tool shell", "invoke_agent starter", "POST /api/sessions/{id}/messages", "POST"]
+    );
+    let of = |key| call.iter().map(|span| attribute(&span.attributes, key)).collect::<Value>();
+    assert_eq!(of("service.name"), json!(["muaz", "muaz", "muaz", "muaz-hub"]));
+    assert_eq!(of("muaz.scope"), json!(["user:first", "user:first", "user:first", null]));
+    assert_eq!(of("muaz.request.id"), json!([null, null, "proxy-7", "proxy-7"]));
+    assert_eq!(hex::encode(&call[3].parent_span_id), CALLER);
+    assert_eq!(lineage(&spans, "chat mock").last(), call.last());
+    collector.assert_no_content();
+}

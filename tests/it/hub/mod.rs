@@ -18,7 +18,7 @@ use crate::support::*;
 const PROXY_SECRET: &str = "the-secret-of-the-proxy";
 
 /// A deployment whose proxy names people in a header.
-async fn deployment() -> Home {
+pub async fn deployment() -> Home {
     let home = Home::hosted("unused").await.without("MUAZ_SCOPE").without("MUAZ_WORKSPACE_ROOT");
     std::fs::set_permissions(&home.root, PermissionsExt::from_mode(0o755)).unwrap();
     home.with("MUAZ_MASTER_KEY", KEY_A)
@@ -26,7 +26,7 @@ async fn deployment() -> Home {
         .with("MUAZ_AUTH_PROXY_SECRET", PROXY_SECRET)
 }
 
-async fn hub(home: &Home, options: &str) -> Gateway {
+pub async fn hub(home: &Home, options: &str) -> Gateway {
     Gateway::run(home, &["hub", "--port", "0"].into_iter().chain(options.split_whitespace()).collect::<Vec<_>>()).await
 }
 
@@ -40,7 +40,7 @@ fn bearer(server: &Gateway, token: &str) -> Gateway {
 }
 
 /// A person who lets the shell run without asking.
-async fn with_shell(server: &Gateway, name: &str) -> Gateway {
+pub async fn with_shell(server: &Gateway, name: &str) -> Gateway {
     let person = person(server, name);
     person.ok("PUT /api/config", json!({"tools": {"built_in": {"shell": "auto"}}})).await;
     person

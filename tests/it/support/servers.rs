@@ -40,14 +40,8 @@ impl Database {
         if self == Self::Mongo {
             return home.with("MUAZ_STORE", &format!("mongodb://{}/{name}", provided("TEST_MONGODB")));
         }
-        let keys = |hash: &str, range: &str| json!([{"AttributeName": hash, "KeyType": "HASH"}, {"AttributeName": range, "KeyType": "RANGE"}]);
-        let table = json!({
-            "TableName": name,
-            "BillingMode": "PAY_PER_REQUEST",
-            "AttributeDefinitions": (["PK", "SK", "GSI1PK", "GSI1SK"].map(|name| json!({"AttributeName": name, "AttributeType": "S"}))),
-            "KeySchema": keys("PK", "SK"),
-            "GlobalSecondaryIndexes": [{"IndexName": "gsi1", "KeySchema": keys("GSI1PK", "GSI1SK"), "Projection": {"ProjectionType": "ALL"}}],
-        });
+        let mut table: Value = serde_json::from_str(include_str!("../../../deploy/dynamodb/table.json")).unwrap();
+        table["TableName"] = name.as_str().into();
         dynamo("CreateTable", table).await;
         home.with("MUAZ_STORE", &format!("dynamodb://{name}"))
             .with("AWS_ENDPOINT_URL_DYNAMODB", &format!("http://{}", provided("TEST_DYNAMODB")))
