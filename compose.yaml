@@ -14,7 +14,6 @@ x-locked-down: &locked-down
   restart: unless-stopped
 
 x-with-drivers: &with-drivers
-  image: muaz:local-db
   build: {context: ., dockerfile: Dockerfile.db}
 
 # Passed on if they are set where compose runs.
@@ -37,10 +36,10 @@ x-on-mongodb: &on-mongodb
 services:
   gateway:
     <<: *locked-down
-    image: muaz:local
     build: .
     environment:
       <<: [*model-keys, *sandbox]
+      MUAZ_PUBLIC_URL: http://127.0.0.1:${MUAZ_PORT:-47321}
     ports: ["127.0.0.1:${MUAZ_PORT:-47321}:47321"]
     extra_hosts: ["host.docker.internal:host-gateway"]
     volumes: [data:/data, workspace:/workspace]
@@ -82,7 +81,8 @@ services:
     profiles: [mongodb]
     environment:
       <<: [*model-keys, *sandbox, *on-mongodb]
-      MUAZ_SCOPE: ${MUAZ_SCOPE:-local}
+      MUAZ_SCOPE: local
+      MUAZ_PUBLIC_URL: http://127.0.0.1:47322
     ports: ["127.0.0.1:47322:47321"]
     extra_hosts: ["host.docker.internal:host-gateway"]
     networks: [default, database]

@@ -6,7 +6,7 @@
 {{- end }}
 {{- $scope := $job.scope | default (ternary .Values.scope "" (eq .Values.mode "gateway")) | required "a Job needs job.scope" }}
 {{- $unit := include "muaz.front" . | fromYaml }}
-{{- $tenant := dict "scope" $scope }}
+{{- $tenant := dict "scope" $scope "serviceAccountName" .Values.serviceAccountName }}
 {{- $listed := false }}
 {{- range .Values.tenants }}
   {{- if eq .scope $scope }}{{ $tenant = . }}{{ $listed = true }}{{ end }}

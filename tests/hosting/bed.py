@@ -55,8 +55,10 @@ def wait_for(what: str, holds: Callable[[], object]) -> None:
 
 
 @contextmanager
-def serving(command: Command, port: int, env: Variables | None = None) -> Iterator[subprocess.Popen[bytes]]:
-    """A process that listens on the port. Its log is shown if anything fails."""
+def serving(
+    command: Command, port: int, env: Variables | None = None, unsaid: str = ""
+) -> Iterator[subprocess.Popen[bytes]]:
+    """A process that listens on the port. Its log must not hold `unsaid`, and is shown if anything fails."""
     with TemporaryFile() as log, subprocess.Popen(command, env=env, cwd="/", stdout=log, stderr=log) as process:
 
         def listens() -> bool:
@@ -67,6 +69,8 @@ def serving(command: Command, port: int, env: Variables | None = None) -> Iterat
         try:
             wait_for(f"{command[0]} listens", listens)
             yield process
+            log.seek(0)
+            assert not unsaid or unsaid.encode() not in log.read()
         except BaseException:
             log.seek(0)
             print(f"--- {command[0]}\n{log.read()[-3000:].decode(errors='replace')}")

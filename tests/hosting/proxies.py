@@ -41,15 +41,15 @@ def nginx(site: Site) -> AbstractContextManager[object]:
         text = text.replace(old, new)
     write(folder / "proxy-secret.conf", f'default "{SECRET}";\n')
     temporary = "".join(f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    whole = (
-        f"daemon off; master_process off; user root; pid {folder}/pid; events {{}} http {{ access_log off; {temporary}\n{text} }}"
-    )
-    return serving(["nginx", "-e", "stderr", "-c", write(folder / "nginx.conf", whole)], site.port)
+    whole = f"daemon off; master_process off; user root; pid {folder}/pid; events {{}} http {{ access_log off; {temporary}\n{text} }}"
+    return serving(["nginx", "-e", "stderr", "-c", write(folder / "nginx.conf", whole)], site.port, unsaid=SECRET)
 
 
 def caddy(site: Site) -> AbstractContextManager[object]:
     """Without TLS, for which Caddy would add its own authority to this machine."""
-    whole = f"{{\n\tadmin off\n\tdefault_bind 127.0.0.1\n}}\n\nimport {ROOT}/deploy/Caddyfile\n"
+    text = (ROOT / "deploy/Caddyfile").read_text()
+    whole = text.replace("\n{\n", "\n{\n\tadmin off\n\tdefault_bind 127.0.0.1\n")
+    assert whole != text
     env = {
         "PATH": os.environ["PATH"],
         "HOME": str(site.folder),
@@ -58,7 +58,7 @@ def caddy(site: Site) -> AbstractContextManager[object]:
         "MUAZ_SIGN_IN": f"127.0.0.1:{site.sign_in}",
         "MUAZ_AUTH_PROXY_SECRET_FILE": str(write(site.folder / "proxy-secret", f"{SECRET}\n")),
     }
-    return serving(["caddy", "run", "--config", write(site.folder / "Caddyfile", whole)], site.port, env)
+    return serving(["caddy", "run", "--config", write(site.folder / "Caddyfile", whole)], site.port, env, unsaid=SECRET)
 
 
 class Browser:
@@ -100,6 +100,9 @@ def check_person(browser: Browser) -> None:
     events = browser.open(f"POST {session}/messages", {"text": json.dumps(call)})
     # The turn cannot end before the upload, so a proxy that held the stream back would hang here.
     assert any(line.startswith(b"event: tool_call") for line in events)
+    # Proxies log a stream that its client leaves.
+    with browser.open(f"GET {session}/events") as abandoned:
+        abandoned.readline()
     browser.ok(f"PUT {session}/files/upload", b"x" * 20_000_000)
     assert events.read().rstrip().endswith(b'"completed"}')
     audit = json.dumps(browser.ok("GET /api/audit"))
@@ -147,7 +150,7 @@ def check(binary: Path, folder: Path, proxy: str, command: str) -> None:
         }
         env = {f"OAUTH2_PROXY_{name}": value for name, value in options.items()} | {"PATH": os.environ["PATH"]}
         stack.enter_context(serving(["oauth2-proxy", "--config", ROOT / "deploy/oauth2-proxy.cfg"], site.sign_in, env))
-        stack.enter_context(serving(muaz.command, site.muaz, muaz.env))
+        process = stack.enter_context(serving(muaz.command, site.muaz, muaz.env))
         stack.enter_context({"nginx": nginx, "caddy": caddy}[proxy](site))
 
         def browser(**headers: str) -> Browser:
@@ -162,6 +165,9 @@ def check(binary: Path, folder: Path, proxy: str, command: str) -> None:
         check_client(browser(Authorization=f"Bearer {token.strip()}"), browser(Authorization="Bearer wrong"))
         Provider.person = {"sub": "second", "email": "second@example.com"}
         assert browser().open("GET /api/sessions").status == 403
+        process.terminate()
+        process.wait()
+        assert browser().open("GET /api/sessions").status == 502
 
 
 def main(binary: Path) -> None:
