@@ -49,6 +49,7 @@ pub enum Code {
     SchemaChangedRediscover,
     ServiceStartFailed,
     BadChecksum,
+    Untrusted,
     StoreUnavailable,
     StoreDamaged,
     LeaseLost,

@@ -4,6 +4,14 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 
+use crate::error::{Code, Result};
+
+pub const MAX_MESSAGE_BYTES: usize = 2 << 20;
+
+pub fn check_message(bytes: usize) -> Result<()> {
+    if bytes > MAX_MESSAGE_BYTES { Err(Code::TooLarge.error("a message's text is at most 2 MiB")) } else { Ok(()) }
+}
+
 /// Text from a file, as a byte-order mark says or else as UTF-8.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     encoding_rs::UTF_8.decode(bytes).0
@@ -41,6 +49,38 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     let word = head(word, 100).to_lowercase();
     let scored = known.into_iter().map(|other| (strsim::jaro_winkler(&word, &other.to_lowercase()), other));
     scored.filter(|(score, _)| *score > 0.7).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, other)| other)
+}
+
+/// Splits a template into pairs of literal text and the name that follows it between `open` and `close`.
+pub fn placeholders<'a>(
+    template: &'a str,
+    open: &'a str,
+    close: &'a str,
+) -> impl Iterator<Item = (&'a str, Option<&'a str>)> {
+    pieces(template, open, close).map(|(literal, name)| (literal, name.map(str::trim)))
+}
+
+/// The template with each placeholder replaced, or left as it is where `value` gives `None`.
+pub fn fill(template: &str, open: &str, close: &str, value: impl Fn(&str) -> Result<Option<String>>) -> Result<String> {
+    let mut filled = String::new();
+    for (literal, name) in pieces(template, open, close) {
+        filled.push_str(literal);
+        if let Some(name) = name {
+            filled.push_str(&value(name.trim())?.unwrap_or_else(|| [open, name, close].concat()));
+        }
+    }
+    Ok(filled)
+}
+
+fn pieces<'a>(template: &'a str, open: &'a str, close: &'a str) -> impl Iterator<Item = (&'a str, Option<&'a str>)> {
+    let mut rest = Some(template);
+    std::iter::from_fn(move || {
+        let text = rest.take()?;
+        let found = text.split_once(open).and_then(|(literal, after)| Some((literal, after.split_once(close)?)));
+        let Some((literal, (name, after))) = found else { return Some((text, None)) };
+        rest = Some(after);
+        Some((literal, Some(name)))
+    })
 }
 
 /// How a unit enum variant is spelled in files and JSON.

@@ -101,6 +101,17 @@ impl Workspace {
         })
     }
 
+    /// All that a hosted user may name.
+    pub fn root(deployment: &Deployment, settings: &Settings) -> Result<Self> {
+        Self::open(deployment, settings, settings.workspace_root.as_deref())
+    }
+
+    /// Another directory, with links resolved, which the caller knows to be safe even if it is in muaz's state.
+    pub fn moved_to(&self, dir: &Path) -> Self {
+        let private = self.private.iter().filter(|private| !dir.starts_with(private)).cloned().collect();
+        Self { dir: dir.into(), anchor: dir.into(), private, stand_in: false }
+    }
+
     pub fn is_stand_in(&self) -> bool {
         self.stand_in
     }
@@ -111,6 +122,10 @@ impl Workspace {
 
     pub fn is_private(&self, path: &Path) -> bool {
         self.private.iter().any(|private| path.starts_with(private))
+    }
+
+    pub fn holds_private(&self, dir: &Path) -> bool {
+        self.private.iter().any(|private| private.starts_with(dir))
     }
 
     /// The real, absolute form of a path, if it is one that tools may touch.

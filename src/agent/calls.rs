@@ -25,6 +25,8 @@ const MAX_DIFF_CHARS: usize = 200_000;
 enum Verdict {
     Run(Call),
     Ask(Call),
+    /// A question that comes before the call is judged.
+    Offer(Approval),
     /// With the audit log's word for why.
     Refuse(Output, &'static str),
 }
@@ -41,6 +43,7 @@ impl Turn {
             }
             match self.judge(&open) {
                 Verdict::Refuse(output, outcome) => self.log.answer(&open.call, output, Some(outcome)),
+                Verdict::Offer(approval) => self.log.record(Event::ApprovalRequired(approval)),
                 Verdict::Ask(call) => match self.preview(&call).await {
                     Ok(diff) => {
                         let ToolCall { id, name, arguments, .. } = open.call;
@@ -91,7 +94,7 @@ impl Turn {
         let (toolbox, name) = (&self.setup.toolbox, &open.call.name);
         let grants = self.log.state.grants.iter().chain(&self.caller.grants);
         match (
-            toolbox.access.decide(&call, &toolbox.workspace, grants),
+            toolbox.access.decide(&call, &toolbox.workspace, grants, &self.skill_grants()),
             open.decided.as_ref().map(|(_, decision)| decision),
         ) {
             (Level::Off, _) => {
@@ -106,6 +109,7 @@ impl Turn {
                 Output::error("not run: the working directory that it was meant for is gone"),
                 "not_run",
             ),
+            (_, None) if let Some(approval) = self.grant_to_offer(open, &call) => Verdict::Offer(approval),
             (Level::Auto, _) | (Level::Ask, Some(_)) => Verdict::Run(call),
             (Level::Ask, None) if self.caller.attended => Verdict::Ask(call),
             (Level::Ask, None) => Verdict::Refuse(
@@ -122,6 +126,8 @@ impl Turn {
             _ => None,
         });
         let (asked, calls): (Vec<ToolCall>, Vec<Call>) = reads.unzip();
+        let skills: Vec<_> =
+            calls.iter().map(|call| self.skill_read_by(call).map(|skill| skill.name.clone())).collect();
         let mut running = join_all(calls.into_iter().map(|call| self.setup.toolbox.run(call, &self.stop)));
         let outputs = match tokio::time::timeout(INSTANT, &mut running).await {
             Ok(outputs) => outputs,
@@ -130,7 +136,13 @@ impl Turn {
                 flushed.map(|()| outputs)?
             }
         };
-        asked.iter().zip(outputs).for_each(|(call, output)| self.log.answer(call, output, None));
+        for ((call, output), skill) in asked.iter().zip(outputs).zip(skills) {
+            let skill = skill.filter(|_| !output.is_error);
+            self.log.answer(call, output, None);
+            if let Some(name) = skill.filter(|name| !self.log.state.skills_read.contains(name)) {
+                self.log.record(Event::SkillRead { name });
+            }
+        }
         Ok(())
     }
 }

@@ -100,7 +100,7 @@ impl Turn {
     }
 
     async fn open_child(&self, agent: &str) -> Result<Uuid> {
-        if self.setup.toolbox.access.chain().count() > MAX_DEPTH {
+        if self.setup.toolbox.access.depth >= MAX_DEPTH {
             return Err(Error::invalid(format_args!("delegation goes at most {MAX_DEPTH} agents deep")));
         }
         let described = self.engine.describe(Some(agent), Some(&self.info.working_dir)).await;

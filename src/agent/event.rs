@@ -58,6 +58,10 @@ pub enum Event {
         images: Vec<Image>,
         is_error: bool,
     },
+    /// The agent has read a skill, whose `allowed-tools` count from here on.
+    SkillRead {
+        name: String,
+    },
     Usage(Tokens),
     /// For the model, the summary stands in for the messages before `kept_from`.
     Compacted {
@@ -83,6 +87,8 @@ pub struct Context {
     pub prompt: String,
     /// The directory, `AGENTS.md` and the notebooks, as they were when the session began.
     pub notes: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub skills: String,
     pub tools: Vec<ToolDefinition>,
 }
 

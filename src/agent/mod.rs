@@ -10,8 +10,10 @@ mod event;
 mod feed;
 mod follow;
 mod log;
+mod runs;
 mod sessions;
 mod setup;
+mod skill_use;
 mod start;
 mod state;
 mod turn;
@@ -30,6 +32,8 @@ pub use self::delegate::Outcome;
 pub use self::event::{Approval, Decision, Event, Logged, Status};
 use self::feed::Feed;
 pub use self::feed::{Update, Updates};
+pub use self::runs::{Progress, RunView, StepView};
+pub use self::skill_use::SKILL_GRANT;
 pub use self::view::{EventView, SessionView};
 use crate::audit::Actor;
 use crate::connectors::Connectors;
@@ -40,12 +44,14 @@ use crate::services::Services;
 use crate::store::Sessions;
 use crate::tools::{Access, Grant};
 
-pub const MAX_MESSAGE_BYTES: usize = 2 << 20;
-
 pub enum Op {
     Message {
         text: String,
         images: Vec<Image>,
+    },
+    /// A message for a session that has had none. One that was cut short goes on; any other is `AlreadyDecided`.
+    Task {
+        text: String,
     },
     Decide {
         approval: String,
@@ -69,6 +75,8 @@ pub struct Caller {
     scratch: Option<Sessions>,
     ceiling: Option<Arc<Access>>,
     stop: Option<CancellationToken>,
+    /// It will itself go on with the run of which the session is a step.
+    pub drives_run: bool,
 }
 
 pub struct Engine {
@@ -78,6 +86,8 @@ pub struct Engine {
     pub finder: Arc<Finder>,
     cache: Cache,
     running: Mutex<HashMap<Uuid, Running>>,
+    /// The runs of pipelines that go on in this process.
+    driving: Mutex<Vec<(Uuid, Arc<CancellationToken>)>>,
     tasks: TaskTracker,
     /// Stops every turn, for a shutdown.
     interrupt: CancellationToken,
@@ -96,7 +106,16 @@ impl Caller {
 
     pub fn unattended(actor: Actor) -> Self {
         let (grants, instructions) = Default::default();
-        Self { actor, attended: false, grants, instructions, scratch: None, ceiling: None, stop: None }
+        Self {
+            actor,
+            attended: false,
+            grants,
+            instructions,
+            scratch: None,
+            ceiling: None,
+            stop: None,
+            drives_run: false,
+        }
     }
 
     /// Has the turn cancelled when `stop` is.
@@ -107,7 +126,7 @@ impl Caller {
 
 impl Engine {
     pub fn new(services: Arc<Services>) -> Arc<Self> {
-        let (cache, running, tasks, interrupt) = Default::default();
+        let (cache, running, driving, tasks, interrupt) = Default::default();
         let (providers, connectors) = (Providers::new(services.clone()), Connectors::new(services.clone()));
         Arc::new(Self {
             finder: Finder::new(connectors.clone()),
@@ -116,6 +135,7 @@ impl Engine {
             services,
             cache,
             running,
+            driving,
             tasks,
             interrupt,
         })

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use tokio::net::unix::pipe;
 use uuid::Uuid;
 
 use super::cache::Loaded;
 use super::event::{Event, Logged, Status};
 use super::feed::Updates;
+use super::setup::Setup;
 use super::state::State;
 use super::view::SessionView;
 use super::{Caller, Engine, Op, Outcome};
@@ -18,6 +20,8 @@ use crate::connectors::Owner;
 use crate::deployment::Scope;
 use crate::error::{Code, Error, Result, blocking};
 use crate::plugins::agents::Agent;
+use crate::plugins::commands::Command;
+use crate::process::Child;
 use crate::store::{SessionInfo, Sessions, Site};
 use crate::text;
 use crate::workspace::Workspace;
@@ -51,7 +55,7 @@ impl Engine {
     pub(super) async fn describe(&self, agent: Option<&str>, working_dir: Option<&Path>) -> Result<SessionInfo> {
         let (settings, ()) = tokio::try_join!(self.services.settings(), self.services.store.prepare())?;
         let agent = agent.unwrap_or(&settings.default_agent);
-        Agent::load(&self.services, agent).await?.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+        Agent::load(&self.services, agent).await?;
         // A hosted user's workspace is made here, and must not come back after a purge.
         self.services.store.admit_write().await?;
         let working_dir = Workspace::open(&self.services.deployment, &settings, working_dir)?.dir().into();
@@ -62,6 +66,8 @@ impl Engine {
             working_dir,
             title: None,
             parent: None,
+            run: None,
+            untrusted: false,
             created_at: now,
             updated_at: now,
         })
@@ -97,6 +103,23 @@ impl Engine {
         let workspace = Workspace::reopen(&self.services.deployment, &settings, &loaded.bookmark.info.working_dir);
         self.cache.put(loaded);
         workspace
+    }
+
+    /// Starts a custom command in a session. The caller has had it approved, if its plugin is not trusted.
+    pub async fn start_command(
+        &self,
+        id: Uuid,
+        actor: Actor,
+        command: &Command,
+        arguments: &[String],
+    ) -> Result<(Child, pipe::Receiver)> {
+        let (services, caller) = (&self.services, Caller::attended(actor));
+        let (loaded, settings, models) =
+            tokio::try_join!(self.load(&services.store.sessions, id), services.settings(), services.models())?;
+        let setup = Setup::load(&self.finder, &settings, &models, &loaded.bookmark.info, &caller).await?;
+        self.cache.put(loaded);
+        let started = setup.toolbox.start_command(command, arguments, &setup.models[0].id).await;
+        services.audited(caller.actor, "command.run", &command.name, started).await
     }
 
     pub async fn rename(&self, id: Uuid, title: &str) -> Result<SessionInfo> {
@@ -162,7 +185,7 @@ impl Engine {
                 deleted |= !in_use && self.delete(listed.id, Actor::Muaz).await.is_ok();
             }
             if !deleted {
-                return Ok(());
+                return self.forget_runs(cutoff).await;
             }
         }
     }

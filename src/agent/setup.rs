@@ -10,6 +10,7 @@ use super::Caller;
 use super::event::Context;
 use crate::error::{Code, IoContext, Result, blocking};
 use crate::plugins::agents::Agent;
+use crate::plugins::skills::Skills;
 use crate::ranking::Finder;
 use crate::services::Services;
 use crate::settings::Settings;
@@ -78,13 +79,18 @@ impl Setup {
         };
         let notes = format!("{}{rest}", self.place());
         let prompt = [self.agent.prompt.trim(), caller.instructions.trim()].join("\n\n").trim().into();
-        Ok(Context { prompt, notes, tools: self.toolbox.definitions() })
+        Ok(Context {
+            prompt,
+            notes,
+            skills: section("Available Skills", &self.toolbox.skills.listing()),
+            tools: self.toolbox.definitions(),
+        })
     }
 }
 
 impl Context {
     pub(super) fn system(&self) -> String {
-        format!("{}\n\n{}", self.prompt, self.notes).trim_start().into()
+        format!("{}\n\n{}{}", self.prompt, self.notes, self.skills).trim_start().into()
     }
 }
 
@@ -107,14 +113,16 @@ async fn toolbox(
     withheld: Vec<String>,
 ) -> Result<Toolbox> {
     let (connectors, services) = (&finder.connectors, &finder.connectors.services);
+    let workspace = Arc::new(Workspace::reopen(&services.deployment, settings, &info.working_dir)?);
     Ok(Toolbox {
+        skills: Skills::load(services, agent, Some(&workspace)).await?,
         services: services.clone(),
         session: info.id,
         finder: finder.clone(),
         tool_search: agent.file.tool_search,
         known: if agent.file.tools.mcp.is_empty() { None } else { Some(connectors.known().await) },
-        access: Arc::new(Access::new(settings, agent, caller.ceiling.clone())),
-        workspace: Arc::new(Workspace::reopen(&services.deployment, settings, &info.working_dir)?),
+        access: Arc::new(Access::new(settings, agent, !info.untrusted, caller.ceiling.clone())),
+        workspace,
         agent_name: agent.name.clone(),
         withheld,
     })

@@ -15,15 +15,17 @@ use super::feed::Updates;
 use super::log::Log;
 use super::setup::{self, Setup};
 use super::turn::Turn;
-use super::{Caller, Engine, MAX_MESSAGE_BYTES, Op, Running};
+use super::{Caller, Engine, Op, Running};
 use crate::connectors::Owner;
 use crate::error::{Code, Error, Result};
+use crate::providers::Image;
 use crate::store::Durability;
 use crate::tools::Grant;
 use crate::usage::Allowance;
 use crate::{telemetry, text};
 
 const MAX_IMAGES: usize = 20;
+const GO_ON: &str = "You were stopped before you had finished. Go on with the task from where you were.";
 
 impl Engine {
     /// Begins a turn. Once this returns, a message is stored; on an error, nothing is.
@@ -129,7 +131,7 @@ impl Engine {
         begun
     }
 
-    async fn drive(&self, mut turn: Box<Turn>, compact_only: bool) {
+    async fn drive(self: &Arc<Self>, mut turn: Box<Turn>, compact_only: bool) {
         let (lease, stop) = (turn.log.lease.clone(), turn.stop.clone());
         let measured = telemetry::turn(&turn.info.agent, turn.info.id);
         let work = async {
@@ -167,10 +169,14 @@ impl Engine {
         }
         // The lease is free by now, so the entry may already be a newer turn's.
         self.running().retain(|_, running| !Arc::ptr_eq(&running.feed, &feed));
+        // Someone has decided a step's approval, or talked it to its end.
+        if let Some(run) = info.run.filter(|_| status == Status::Completed && !caller.drives_run) {
+            drop(self.go_on_in_background(run, caller.clone()));
+        }
         feed.publish(last_events);
         feed.close();
-        // Nothing will come back to a session that was not stored, or to one that has done what it was delegated.
-        if caller.scratch.is_some() || (info.parent.is_some() && status != Status::AwaitingApproval) {
+        // Nothing will come back to a session that was not stored, or to one that has done its one task.
+        if caller.scratch.is_some() || (info.parent.or(info.run).is_some() && status != Status::AwaitingApproval) {
             self.connectors.close(|owner, _| *owner == Owner::Session(info.id)).await;
         }
     }
@@ -183,24 +189,20 @@ impl Turn {
         }
         let pending = self.log.state.approval.clone();
         match op {
-            Op::Message { text, images } => {
-                let previous = self.log.state.context.as_ref();
-                let context = Some(self.setup.context(previous, notebooks, &self.caller).await?);
-                let context = context.filter(|context| Some(context) != previous);
-                let moved = self.setup.has_moved(previous);
-                self.engine.give_up(&mut self.log, &self.caller, "the user sent a new message");
-                self.log.record(Event::User { text, images, context });
-                if moved {
-                    let (old, new) = (self.info.working_dir.display(), self.setup.toolbox.workspace.dir().display());
-                    self.log.record(Event::Notice {
-                        message: format!("{old} cannot be used here, so the session goes on in {new}."),
-                    });
+            Op::Message { text, images } => self.take_message(text, images, notebooks).await?,
+            Op::Task { text } => match self.log.state.last_status {
+                Some(Status::Completed | Status::AwaitingApproval) => {
+                    return Err(Code::AlreadyDecided.error("the step is done"));
                 }
-                self.log.flush(Durability::Synced).await?;
-            }
+                _ if self.log.state.context.is_none() => self.take_message(text, Vec::new(), notebooks).await?,
+                _ => self.take_message(GO_ON.into(), Vec::new(), notebooks).await?,
+            },
             Op::Decide { approval, decision }
                 if let Some(pending) = pending.as_ref().filter(|pending| pending.id == approval) =>
             {
+                if self.log.state.offers_grant() {
+                    self.settle_grant(pending, decision).await?;
+                }
                 let call = self.setup.toolbox.parse(&pending.name, &pending.arguments).ok();
                 self.log.decide(
                     decision,
@@ -222,6 +224,21 @@ impl Turn {
         Ok(())
     }
 
+    async fn take_message(&mut self, text: String, images: Vec<Image>, notebooks: String) -> Result<()> {
+        let previous = self.log.state.context.as_ref();
+        let context = Some(self.setup.context(previous, notebooks, &self.caller).await?);
+        let context = context.filter(|context| Some(context) != previous);
+        let mut notices = if context.is_some() { self.setup.toolbox.skills.warnings.clone() } else { Vec::new() };
+        if self.setup.has_moved(previous) {
+            let (old, new) = (self.info.working_dir.display(), self.setup.toolbox.workspace.dir().display());
+            notices.push(format!("{old} cannot be used here, so the session goes on in {new}."));
+        }
+        self.engine.give_up(&mut self.log, &self.caller, "the user sent a new message");
+        self.log.record(Event::User { text, images, context });
+        notices.into_iter().for_each(|message| self.log.record(Event::Notice { message }));
+        self.log.flush(Durability::Synced).await
+    }
+
     /// Ends the turn that a dead process left. Its events belong to that turn, so this one's stream omits them.
     async fn recover(&mut self) -> Result<()> {
         self.log.close_calls("the turn was interrupted");
@@ -233,9 +250,8 @@ impl Turn {
 /// Refuses a message that is empty or too large, and gives the title that it suggests.
 fn check(op: &Op) -> Result<Option<String>> {
     let Op::Message { text, images } = op else { return Ok(None) };
-    if text.len() > MAX_MESSAGE_BYTES {
-        Err(Code::TooLarge.error("a message's text is at most 2 MiB"))
-    } else if images.len() > MAX_IMAGES {
+    text::check_message(text.len())?;
+    if images.len() > MAX_IMAGES {
         Err(Code::TooLarge.error(format_args!("a message has at most {MAX_IMAGES} images")))
     } else if text.trim().is_empty() && images.is_empty() {
         Err(Error::invalid("the message is empty"))

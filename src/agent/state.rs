@@ -32,10 +32,12 @@ pub struct State {
     pub approvals_asked: HashSet<String>,
     pub call_ids: HashSet<String>,
     pub grants: Vec<Grant>,
+    pub skills_read: HashSet<String>,
     pub children: Vec<Uuid>,
     /// Events have come since the last `done`.
     pub mid_turn: bool,
     pub last_status: Option<Status>,
+    pub last_error: Option<String>,
     /// Replies since the user's last message.
     pub steps: u32,
     pub tokens: Tokens,
@@ -100,9 +102,10 @@ impl State {
                 self.approval = self.open.first().map(|_| approval.clone());
             }
             Event::ApprovalDecided { id, decision, grant } => {
+                let for_the_call = !self.offers_grant();
                 let shown = self.approval.take().and_then(|approval| approval.diff);
                 self.grants.extend(grant.clone());
-                if let Some(open) = self.open.first_mut() {
+                if let Some(open) = self.open.first_mut().filter(|_| for_the_call) {
                     (open.decided, open.shown) = (Some((id.clone(), *decision)), shown);
                 }
             }
@@ -127,10 +130,32 @@ impl State {
                 self.origins.splice(..cut, [0]);
                 self.history_changed();
             }
-            Event::Error { code: Code::ProviderRefused, .. } => self.drop_unanswered_images(),
-            Event::Error { .. } | Event::Notice { .. } => {}
+            Event::SkillRead { name } => drop(self.skills_read.insert(name.clone())),
+            Event::Error { code, message } => {
+                self.last_error = Some(message.clone());
+                if *code == Code::ProviderRefused {
+                    self.drop_unanswered_images();
+                }
+            }
+            Event::Notice { .. } => {}
             Event::Done { status } => (self.mid_turn, self.last_status) = (false, Some(*status)),
         }
+    }
+
+    /// Whether the pending approval is for a skill's grant, and not for the first open call.
+    pub fn offers_grant(&self) -> bool {
+        let pending = self.approval.as_ref().zip(self.open.first());
+        pending.is_some_and(|(approval, open)| approval.name == super::SKILL_GRANT && approval.id != open.call.id)
+    }
+
+    /// What the agent last said since the user's last message.
+    pub fn last_reply(&self) -> String {
+        let replies = self.messages.iter().rev().take_while(|message| !matches!(message, Message::User { .. }));
+        let texts = replies.map(|message| match message {
+            Message::Assistant { parts } => parts.iter().filter_map(Part::text).collect(),
+            _ => String::new(),
+        });
+        texts.into_iter().find(|text| !text.trim().is_empty()).unwrap_or_default()
     }
 
     /// Roughly how many tokens the next request holds.

@@ -60,6 +60,7 @@ impl From<&Logged> for EventView {
                 "tool_result",
                 json!({"id": id, "name": name, "output": output, "is_error": is_error, "images": images}),
             ),
+            Event::SkillRead { name } => ("notice", json!({"message": format!("Using the skill `{name}`.")})),
             Event::Usage(tokens) => ("usage", text::to_value(tokens)),
             Event::Compacted { summary, .. } => ("compacted", json!({"summary": summary})),
             Event::Notice { message } => ("notice", json!({"message": message})),

@@ -1,21 +1,20 @@
 //! `muaz agents`
 
-use std::io::Write;
-
-use super::output::{self, Format};
-use super::{ACTOR, prompt};
-use crate::error::{IoContext, Result};
+use super::output::Format;
+use super::{ACTOR, authored, prompt};
+use crate::error::Result;
 use crate::manage::agents;
-use crate::plugins::{self, check_name};
+use crate::plugins::{self, Kind, check_name};
 use crate::services::Services;
 use crate::settings::yaml;
-use crate::{process, text};
 
 const TOOLS_HELP: &str = "\
 # tools:
 #   built_in:                # off, ask or auto; the rest follow config.yaml
 #     shell: {level: ask, allow_when: [\"git status*\"]}
 #     write_file: off
+# skills:
+#   allow: [verify-and-debug]
 ";
 
 /// List, show and write agents
@@ -52,21 +51,10 @@ pub enum Command {
 
 pub async fn run(services: &Services, command: Command) -> Result<()> {
     match command {
-        Command::List(format) => {
-            format.list(&plugins::agents::list(services).await?, "", ["AGENT", "PLUGIN", "DESCRIPTION"], |agent| {
-                let about = agent
-                    .error
-                    .as_ref()
-                    .map_or_else(|| text::one_line(&agent.description, 80), |error| format!("broken: {error}"));
-                [agent.name.clone(), agent.plugin.clone(), about]
-            });
-        }
-        Command::Show { name, format } => format.show(agents::show(services, &name).await?, |agent| {
-            say!("{}", agent.yaml.trim_end());
-            agent.error.iter().chain(&agent.warnings).for_each(|problem| note!("warning: {problem}"));
-        }),
+        Command::List(format) => authored::list(format, "AGENT", &plugins::agents::list(services).await?),
+        Command::Show { name, format } => authored::show(format, agents::show(services, &name).await?),
         Command::Create { name, description, prompt } => create(services, name, description, prompt).await?,
-        Command::Edit { name } => edit(services, &name).await?,
+        Command::Edit { name } => authored::edit(services, Kind::Agent, &name).await?,
         Command::Remove { name } => {
             agents::remove(services, ACTOR, &name).await.map(|()| note!("Removed `{name}`."))?
         }
@@ -84,47 +72,11 @@ async fn create(
     if name.is_none() && !asks {
         super::misuse("give the new agent's NAME");
     }
-    let fill = |given: Option<String>, question: &str| {
-        given.map_or_else(|| if asks { prompt::line(question, "") } else { Ok(String::new()) }, Ok)
-    };
+    let fill = |given, question| prompt::fill(given, asks, question);
     let name = fill(name, "Name")?;
     check_name("agent", &name)?;
     let file = serde_json::json!({"name": name, "description": fill(description, "Description")?, "prompt": fill(system, "Prompt")?});
     agents::save(services, ACTOR, &name, yaml::render(&file)? + TOOLS_HELP, false).await?;
     note!("Created `{name}`. Change it with `muaz agents edit {name}`, and use it with `muaz --agent {name}`.");
     Ok(())
-}
-
-async fn edit(services: &Services, address: &str) -> Result<()> {
-    let agent = agents::show(services, address).await?;
-    let mut draft = tempfile::Builder::new()
-        .prefix(&format!("{}-", agent.name))
-        .suffix(".yaml")
-        .tempfile()
-        .at("write in", std::env::temp_dir())?;
-    draft.write_all(agent.yaml.as_bytes()).at("write", draft.path())?;
-    loop {
-        process::edit(&services.deployment, draft.path())?;
-        let yaml = text::decode(&std::fs::read(draft.path()).at("read", draft.path())?).into_owned();
-        if yaml == agent.yaml {
-            note!("Nothing changed.");
-            return Ok(());
-        }
-        match agents::save(services, ACTOR, &agent.name, yaml, true).await {
-            Ok(()) => {
-                note!("Saved as @{}/{}.", plugins::LOCAL, agent.name);
-                return Ok(());
-            }
-            Err(error) => {
-                if prompt::has_terminal() {
-                    output::report(&error);
-                }
-                if !prompt::has_terminal() || prompt::choose("What now?", ["Edit it again", "Give up"]) != Ok(0) {
-                    draft.disable_cleanup(true);
-                    note!("Your text is kept in {}.", draft.path().display());
-                    return Err(error);
-                }
-            }
-        }
-    }
 }

@@ -102,8 +102,9 @@ pub enum Add {
 pub async fn run(all: &Connectors, command: Command) -> Result<()> {
     match command {
         Command::Catalog(format) => {
-            format.list(&catalog::listings(), "", ["NAME", "TIER", "DESCRIPTION", "NEEDS"], |listing| {
-                let tier = if listing.core { "core" } else { "community, unverified" };
+            format.list(&catalog::all(&all.services).await?, "", ["NAME", "TIER", "DESCRIPTION", "NEEDS"], |listing| {
+                let tier =
+                    listing.registry.as_deref().unwrap_or(if listing.core { "core" } else { "community, unverified" });
                 [
                     listing.name.clone(),
                     tier.into(),

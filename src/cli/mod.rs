@@ -5,6 +5,7 @@ mod output;
 
 mod agents;
 mod auth;
+mod authored;
 mod bridge;
 mod clients;
 mod config;
@@ -15,6 +16,8 @@ mod login;
 mod mcp;
 mod models;
 mod operator;
+mod pipelines;
+mod plugins;
 mod prompt;
 mod records;
 mod repl;
@@ -23,6 +26,7 @@ mod runtime;
 mod secrets;
 mod service;
 mod sessions;
+mod skills;
 mod turn_view;
 
 use std::path::PathBuf;
@@ -80,6 +84,12 @@ enum Command {
     #[command(subcommand)]
     Agents(agents::Command),
     #[command(subcommand)]
+    Skills(skills::Command),
+    #[command(subcommand)]
+    Plugins(plugins::Command),
+    #[command(subcommand)]
+    Pipelines(pipelines::Command),
+    #[command(subcommand)]
     Sessions(sessions::Command),
     #[command(subcommand)]
     Mcp(mcp::Command),
@@ -125,6 +135,7 @@ pub fn main() -> ExitCode {
         runtime.block_on(crate::telemetry::finish());
         // A thread may still be waiting for a key press, or for a keychain.
         runtime.shutdown_background();
+        crate::plugins::mirror::drop_temporary();
         outcome
     });
     outcome.inspect_err(logging::report).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
@@ -160,6 +171,11 @@ async fn dispatch(Cli { home, repl, command }: Cli) -> Result<()> {
         Some(Command::Auth) => auth::run(&*engine(deployment).await?).await,
         Some(Command::Models(command)) => models::run(&open(deployment).await?.0, command).await,
         Some(Command::Agents(command)) => agents::run(&open(deployment).await?.0, command).await,
+        Some(Command::Skills(command)) => skills::run(&open(deployment).await?.0, command).await,
+        Some(Command::Plugins(command)) => plugins::run(open(deployment), command).await,
+        Some(Command::Pipelines(command)) => {
+            with_engine(deployment, async |engine| pipelines::run(engine, command).await).await
+        }
         Some(Command::Sessions(command)) => sessions::run(&*engine(deployment).await?, command).await,
         Some(Command::Mcp(command)) => mcp::run(&engine(deployment).await?.connectors, command).await,
         Some(Command::Clients(command)) => clients::run(engine(deployment).await?, command).await,
@@ -194,7 +210,7 @@ async fn with_engine(
     command: impl AsyncFnOnce(Arc<Engine>) -> Result<()>,
 ) -> Result<()> {
     let engine = engine(deployment).await?;
-    let outcome = command(engine.clone()).await;
+    let (outcome, ()) = tokio::join!(command(engine.clone()), crate::plugins::mirror::tidy(&engine.services));
     engine.connectors.close(|_, _| true).await;
     outcome
 }

@@ -6,7 +6,7 @@ use inquire::ui::RenderConfig;
 use inquire::{InquireError, Password, PasswordDisplayMode, Select, Text};
 
 use super::output::{self, printable};
-use crate::error::{Code, Error, IoContext, Result};
+use crate::error::{Code, Error, IoContext, Result, blocking};
 use crate::text;
 
 pub fn has_terminal() -> bool {
@@ -21,6 +21,33 @@ pub fn need_terminal(otherwise: &str) -> Result<()> {
 pub fn line(question: &str, initial: &str) -> Result<String> {
     let (question, initial) = (printable(question), printable(initial));
     answer(|| Text::new(&question).with_initial_value(&initial).prompt()).map(|line| line.trim().into())
+}
+
+/// What was given, or else what the person answers if this `asks`.
+pub fn fill(given: Option<String>, asks: bool, question: &str) -> Result<String> {
+    given.map_or_else(|| if asks { line(question, "") } else { Ok(String::new()) }, Ok)
+}
+
+/// A secret's value, from a hidden prompt or standard input.
+pub fn secret(name: &str) -> Result<String> {
+    let typed = if has_terminal() { hidden(&format!("Value of {name}"))? } else { piped(1 << 20)? };
+    Ok(typed.trim_end_matches(['\r', '\n']).into())
+}
+
+/// The words of the command line, and then whatever is piped in.
+pub async fn message(words: &[String]) -> Result<String> {
+    let mut input = String::new();
+    if !std::io::stdin().is_terminal() {
+        let mut reading = std::pin::pin!(blocking(|| piped(text::MAX_MESSAGE_BYTES)));
+        input = match tokio::time::timeout(std::time::Duration::from_secs(3), &mut reading).await {
+            Ok(read) => read?,
+            Err(_) => {
+                note!("Waiting for standard input to end. If there is none, add </dev/null.");
+                reading.await?
+            }
+        };
+    }
+    Ok(format!("{}\n\n{input}", words.join(" ")).trim_matches(['\r', '\n']).into())
 }
 
 pub fn hidden(question: &str) -> Result<String> {

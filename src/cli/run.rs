@@ -2,18 +2,17 @@
 
 use std::io::IsTerminal;
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::json;
 
 use super::output::{self, Format};
 use super::turn_view::{Mode, take_turn};
 use super::{ACTOR, prompt, sessions};
-use crate::agent::{Caller, Engine, MAX_MESSAGE_BYTES, Op, Status};
-use crate::error::{Error, Result, blocking};
+use crate::agent::{Caller, Engine, Op, Status};
+use crate::error::{Error, Result};
 use crate::tools::Grant;
 
-/// Take one turn, for scripts. Piped input is added to the prompt
+/// Take one turn, for scripts. Piped input is added to the prompt, and a call that would ask is denied
 #[derive(clap::Args)]
 #[group(skip)]
 #[command(after_help = "\
@@ -27,18 +26,30 @@ pub struct Args {
     /// Go on with this session
     #[arg(long, value_name = "ID")]
     session: Option<String>,
-    /// Approve calls of a tool (`edit_file`), or those that match (`shell:git *`); others that would ask are denied
-    #[arg(long, value_name = "PATTERN", value_parser = |list: &str| Grant::parse_list(list))]
-    allow: Vec<::std::vec::Vec<Grant>>,
+    #[command(flatten)]
+    allow: Allow,
     #[command(flatten)]
     format: Format,
     /// What to ask
     prompt: Vec<String>,
 }
 
+#[derive(clap::Args)]
+pub struct Allow {
+    /// Approve calls of a tool (`edit_file`), or those that match (`shell:git *`)
+    #[arg(long, value_name = "PATTERN", value_parser = |list: &str| Grant::parse_list(list))]
+    allow: Vec<::std::vec::Vec<Grant>>,
+}
+
+impl Allow {
+    pub fn to(&self, mut caller: Caller) -> Caller {
+        caller.grants = self.allow.concat();
+        caller
+    }
+}
+
 pub async fn run(engine: Arc<Engine>, args: Args) -> Result<()> {
-    let piped = if std::io::stdin().is_terminal() { String::new() } else { read_piped().await? };
-    let text = format!("{}\n\n{piped}", args.prompt.join(" ")).trim_matches(['\r', '\n']).to_owned();
+    let text = prompt::message(&args.prompt).await?;
     if text.trim().is_empty() {
         super::misuse("give a PROMPT, or pipe one in");
     }
@@ -50,8 +61,7 @@ pub async fn run(engine: Arc<Engine>, args: Args) -> Result<()> {
             engine.create(args.agent.as_deref(), None).await?.id
         }
     };
-    let mut caller = Caller::unattended(ACTOR);
-    caller.grants = args.allow.concat();
+    let caller = args.allow.to(Caller::unattended(ACTOR));
     let mode = if std::io::stdout().is_terminal() && !args.format.json { Mode::Live } else { Mode::Script };
     let outcome = take_turn(&engine, id, Op::Message { text, images: Vec::new() }, caller, mode).await?;
 
@@ -69,14 +79,4 @@ pub async fn run(engine: Arc<Engine>, args: Args) -> Result<()> {
             Error::invalid("the turn was stopped").hint(format_args!("go on with `muaz run --session {id}`"))
         })),
     }
-}
-
-async fn read_piped() -> Result<String> {
-    let reading = blocking(|| prompt::piped(MAX_MESSAGE_BYTES));
-    tokio::pin!(reading);
-    if let Ok(piped) = tokio::time::timeout(Duration::from_secs(3), &mut reading).await {
-        return piped;
-    }
-    note!("Waiting for standard input to end. If there is none, add </dev/null.");
-    reading.await
 }

@@ -51,14 +51,7 @@ pub async fn run((services, site): (Arc<Services>, Site), command: Command) -> R
         }
         Command::Set { name, .. } => {
             check_name(&name)?;
-            let typed = if prompt::has_terminal() {
-                prompt::hidden(&format!("Value of {name}"))?
-            } else {
-                prompt::piped(1 << 20)?
-            };
-            let place = match secrets::set(&services, ACTOR, &name, &Secret::new(typed.trim_end_matches(['\r', '\n'])))
-                .await?
-            {
+            let place = match secrets::set(&services, ACTOR, &name, &Secret::new(prompt::secret(&name)?)).await? {
                 Place::Keychain => "the OS keychain",
                 Place::Encrypted => "the store, encrypted",
                 Place::Plain => "the store, not encrypted, as there is no keychain and no MUAZ_MASTER_KEY",

@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 
 use super::Connector;
 use crate::error::{Error, Result};
+use crate::plugins::registry::Registries;
 use crate::services::Services;
 use crate::store::local_files;
 use crate::workspace::Workspace;
@@ -19,8 +20,11 @@ pub struct Listing {
     /// Otherwise it is a community entry, and unverified.
     #[serde(default)]
     pub core: bool,
+    #[serde(default)]
     pub description: String,
     pub needs: Option<String>,
+    /// The registry whose index has it, if it is not built in.
+    pub registry: Option<String>,
     #[schema(value_type = Object)]
     pub entry: Value,
 }
@@ -30,9 +34,28 @@ pub fn listings() -> Vec<Listing> {
     serde_json::from_str(include_str!("../../builtin/connectors.json")).expect("the built-in catalog is valid")
 }
 
+/// The built-in entries, and then those of the registries.
+pub async fn all(services: &Services) -> Result<Vec<Listing>> {
+    let mut all = listings();
+    for listing in Registries::open(services).await?.listings().await? {
+        for entry in listing.index.connectors {
+            match serde_json::from_value::<Listing>(entry) {
+                Ok(entry) if all.iter().any(|other| other.name.eq_ignore_ascii_case(&entry.name)) => {}
+                Ok(entry) => all.push(Listing { core: false, registry: Some(listing.registry.clone()), ..entry }),
+                Err(error) => tracing::warn!("registry `{}`: skipped a connector: {error}", listing.registry),
+            }
+        }
+    }
+    Ok(all)
+}
+
 /// The connector for a catalog name, a URL, `uvx:PACKAGE` or an npm package, with `arguments` after its command.
 pub async fn resolve(services: &Services, spec: &str, name: Option<&str>, arguments: &[String]) -> Result<Connector> {
-    let listing = listings().into_iter().find(|listing| listing.name.eq_ignore_ascii_case(spec));
+    let find = |all: Vec<Listing>| all.into_iter().find(|listing| listing.name.eq_ignore_ascii_case(spec));
+    let listing = match find(listings()) {
+        None if !spec.contains([':', '/', '@']) => find(all(services).await?),
+        listing => listing,
+    };
     let (usual, mut entry) = match (listing, spec.strip_prefix("uvx:"), url::Url::parse(spec).ok().as_ref()) {
         (Some(listing), ..) => (listing.name, listing.entry),
         (_, Some(package), _) => (package_name(package)?, json!({"command": ["uvx", package]})),

@@ -4,6 +4,7 @@
 //! that a reader checks a fixed few stamps however many connectors there are.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
@@ -11,20 +12,22 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::files::File;
 use super::tool::{Tool, slug};
 use super::{Connector, registry};
 use crate::error::{Error, Result};
 use crate::secrets::Author;
 use crate::services::Services;
-use crate::store::local_files;
+
 use crate::{plugins, text};
 
 const GENERATION: &str = "state/connectors/generation";
-const IN_LOCAL_PLUGIN: &str = "plugins/local/mcp.json";
-/// The documents whose change makes a [`Known`] stale.
-pub const SOURCES: &[&str] = &[registry::FILE, IN_LOCAL_PLUGIN, GENERATION];
+/// The documents whose change makes any [`Known`] stale.
+pub const SOURCES: [&str; 4] = [registry::FILE, "plugins/local/mcp.json", plugins::FILE, GENERATION];
 
 pub struct Known {
+    /// Those, and the ones of each plugin that has connectors.
+    pub(super) sources: Vec<String>,
     pub entries: IndexMap<String, Arc<Entry>>,
     /// By id and by wire name, which cannot clash since only an id has a slash.
     tools: HashMap<String, Arc<Tool>>,
@@ -35,6 +38,8 @@ pub struct Entry {
     /// The file that it comes from.
     pub file: String,
     pub author: Author,
+    /// Its plugin's folder, if it refers to that.
+    pub plugin_dir: Option<PathBuf>,
     pub connector: Result<Connector>,
     /// None until they have been learnt.
     pub tools: Option<Vec<Arc<Tool>>>,
@@ -60,26 +65,25 @@ fn document(name: &str) -> String {
 
 impl Known {
     pub async fn load(services: &Services) -> Result<Self> {
-        let (own, local) = tokio::try_join!(services.bytes(registry::FILE), services.bytes(IN_LOCAL_PLUGIN))?;
-        let mut files =
-            vec![(registry::FILE.to_owned(), Author::User, own), (IN_LOCAL_PLUGIN.into(), Author::User, local)];
-        for dir in services.deployment.defaults_dir.iter().cloned().chain(plugins::supplied_dirs(services)?) {
-            let path = dir.join(registry::FILE);
-            files.push((path.display().to_string(), Author::Operator, local_files::read(&path)?.unwrap_or_default()));
-        }
-        let mut listed = IndexMap::new();
-        for (file, author, bytes) in &files {
-            for (name, connector) in registry::parse(file, bytes)? {
+        let (mut listed, mut sources) = (IndexMap::new(), Vec::from(SOURCES.map(String::from)));
+        for File { name: file, author, plugin_dir, connectors, documents } in File::all(services).await? {
+            sources.extend(documents);
+            for (name, connector) in connectors {
                 let twice = || Err(Error::invalid(format_args!("{file}: there are two connectors named `{name}`")));
-                let keep_first = |(first, _, connector): &mut (&String, Author, Result<Connector>)| {
+                let keep_first = |(first, .., connector): &mut (String, Author, Option<PathBuf>, Result<Connector>)| {
                     if *first == file {
                         *connector = twice();
                     }
                 };
-                listed.entry(name.clone()).and_modify(keep_first).or_insert((file, *author, connector));
+                listed.entry(name.clone()).and_modify(keep_first).or_insert((
+                    file.clone(),
+                    author,
+                    plugin_dir.clone(),
+                    connector,
+                ));
             }
         }
-        let entries = listed.into_iter().map(|(name, (file, author, connector))| async move {
+        let entries = listed.into_iter().map(|(name, (file, author, plugin_dir, connector))| async move {
             let mut memory: Memory =
                 serde_json::from_slice(&services.bytes(&document(&name)).await?).unwrap_or_default();
             let current = connector.as_ref().is_ok_and(|connector| connector.fingerprint() == memory.fingerprint);
@@ -89,8 +93,9 @@ impl Known {
             let entry = Entry {
                 tools: current.then(|| tools.collect()),
                 name: name.clone(),
-                file: file.clone(),
+                file,
                 author,
+                plugin_dir,
                 connector,
                 memory,
             };
@@ -99,7 +104,7 @@ impl Known {
         let entries: IndexMap<String, Arc<Entry>> = try_join_all(entries).await?.into_iter().collect();
         let all = entries.values().flat_map(|entry| entry.usable_tools());
         let tools = all.flat_map(|tool| [&tool.id, &tool.wire_name].map(|key| (key.clone(), tool.clone()))).collect();
-        Ok(Self { entries, tools })
+        Ok(Self { sources, entries, tools })
     }
 
     pub fn entry(&self, name: &str) -> Result<&Arc<Entry>> {
@@ -156,6 +161,7 @@ impl Memory {
     }
 }
 
-async fn announce(services: &Services) -> Result<()> {
+/// Has every process read the connectors again.
+pub async fn announce(services: &Services) -> Result<()> {
     services.store.documents.put(GENERATION, uuid::Uuid::new_v4().to_string().as_bytes()).await
 }

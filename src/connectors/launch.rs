@@ -131,7 +131,7 @@ impl Plan {
 pub fn admit(connector: &Connector, settings: &Settings) -> Result<()> {
     connector.ensure_secure()?;
     match &connector.transport {
-        Transport::Http { url, .. } => settings.pins().admit_connector_url(url).map(drop),
+        Transport::Http { url, .. } => settings.pins().admit_url("connector", url).map(drop),
         Transport::Stdio { command, .. } => {
             admit_command(connector, Author::User, &command.iter().map(String::as_str).collect::<Vec<_>>(), settings)
         }
@@ -139,10 +139,7 @@ pub fn admit(connector: &Connector, settings: &Settings) -> Result<()> {
 }
 
 fn admit_url(connector: &Connector, author: Author, url: &Url, settings: &Settings) -> Result<Reach> {
-    if settings.network == Network::None {
-        return Err(Code::Forbidden.error("there are no HTTP connectors under `network: none`"));
-    }
-    let reach = settings.pins().admit_connector_url(url)?;
+    let reach = settings.admit_url("connector", url)?;
     if author == Author::Operator { Ok(Reach::Private) } else { connector.ensure_secure().map(|()| reach) }
 }
 
@@ -191,7 +188,13 @@ fn surroundings(services: &Services, entry: &Entry, terms: &Terms, cwd: Option<&
         network: settings.network == Network::Full,
         tcp_ports: settings.sandbox_ports().into(),
         scratch,
-        read: deployment.defaults_dir.iter().filter(|_| supplied).map(|dir| dir.join("plugins")).collect(),
+        read: deployment
+            .defaults_dir
+            .iter()
+            .filter(|_| supplied)
+            .map(|dir| dir.join("plugins"))
+            .chain(entry.plugin_dir.clone())
+            .collect(),
         withheld: Vec::new(),
     };
     Ok((if guarded { allowance.scratch.clone() } else { dir }, allowance))

@@ -6,6 +6,7 @@ mod arguments;
 pub mod catalog;
 mod connection;
 mod entry;
+mod files;
 mod http;
 mod known;
 mod launch;
@@ -27,7 +28,7 @@ use self::connection::Failure;
 pub use self::connection::{CallOptions, Connection};
 pub use self::entry::{Connector, OAuthClient, Transport};
 pub use self::http::connect as connect_http;
-pub use self::known::{Entry, Known, Memory};
+pub use self::known::{Entry, Known, Memory, announce};
 use self::launch::Plan;
 pub use self::launch::{Terms, admit};
 use self::learning::Attempt;
@@ -64,7 +65,11 @@ impl Connectors {
     }
 
     pub async fn known(&self) -> Result<Arc<Known>> {
-        self.known.get(&self.services.store.documents, known::SOURCES, Known::load(&self.services)).await
+        let (documents, load) = (&self.services.store.documents, async { Box::pin(Known::load(&self.services)).await });
+        match self.known.last().await {
+            Some(last) => self.known.get(documents, &last.sources, load).await,
+            None => self.known.get(documents, &known::SOURCES, load).await,
+        }
     }
 
     /// Calls a tool, and gives the server's result as it came. If the call has had to wait for a connection,

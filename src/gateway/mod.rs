@@ -151,6 +151,7 @@ async fn ready(State(app): State<App>) -> Result<Json<Value>> {
 async fn retain(engine: &Engine) -> Result<()> {
     // Not at once, so that it stays out of the first request's way.
     sleep(Duration::from_secs(2)).await;
+    crate::plugins::mirror::tidy(&engine.services).await;
     loop {
         if let Err(error) = engine.apply_retention().await {
             tracing::warn!("old sessions were not deleted: {error}");

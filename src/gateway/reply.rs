@@ -48,7 +48,7 @@ impl IntoResponse for Error {
             | InvalidArguments
             | InvalidOrExpiredSelection => StatusCode::BAD_REQUEST,
             Unauthorized => StatusCode::UNAUTHORIZED,
-            Forbidden => StatusCode::FORBIDDEN,
+            Forbidden | Untrusted => StatusCode::FORBIDDEN,
             NotFound | UnknownTool => StatusCode::NOT_FOUND,
             MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             AlreadyExists | AlreadyDecided | TurnRunning | LeaseLost | SchemaChangedRediscover => StatusCode::CONFLICT,

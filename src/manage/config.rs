@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use super::{edit_yaml, secrets};
 use crate::audit::Actor;
 use crate::error::{Code, Error, Result};
-use crate::plugins::agents::Source;
+use crate::plugins::{Kind, Source};
 use crate::services::Services;
 use crate::settings::config::{Config, FILE};
 use crate::settings::keys::{self, Tree};
@@ -95,7 +95,7 @@ async fn save(services: &Services, actor: Actor, edit: impl Fn(&mut Tree) + Sync
     // A mistake that is already in the file is reported with its line.
     let (literal, agent) = trial.map_err(|error| yaml::parse::<Config>(FILE, &saved).err().unwrap_or(error))?;
     if let Some(agent) = agent {
-        Source::find(services, &agent)
+        Source::find(services, Kind::Agent, &agent)
             .await
             .map_err(|error| Error { code: Code::InvalidSettings, ..error }.within("`default_agent`"))?;
     }

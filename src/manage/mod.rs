@@ -2,13 +2,17 @@
 //! change is audited.
 
 pub mod agents;
+pub mod authored;
 pub mod config;
 pub mod connectors;
 pub mod gateway_tools;
 pub mod hub_tokens;
+pub mod installs;
 pub mod models;
 pub mod notebooks;
+pub mod plugins;
 pub mod secrets;
+pub mod skills;
 
 use crate::error::Result;
 use crate::services::Services;

@@ -7,8 +7,8 @@ use utoipa::ToSchema;
 use super::{edit_yaml, secrets};
 use crate::audit::Actor;
 use crate::error::{Error, Result};
-use crate::plugins::agents::Source as AgentSource;
 use crate::plugins::check_name;
+use crate::plugins::{self, Kind};
 use crate::services::Services;
 use crate::settings::keys::{self, Tree};
 use crate::settings::models::{Binding, FILE, Models, ModelsFile, Profile, Source};
@@ -106,7 +106,7 @@ pub async fn set_default(services: &Services, actor: Actor, name: &str) -> Resul
 }
 
 pub async fn bind(services: &Services, actor: Actor, agent: &str, binding: Binding) -> Result<()> {
-    AgentSource::find(services, agent).await?;
+    plugins::Source::find(services, Kind::Agent, agent).await?;
     let entry = Value::Object(yaml::without_nulls(keys::tree(&binding)));
     let saved = edit(services, |tree, models| {
         models.profile(&binding.profile).map(|_| drop(put(tree, "agents", agent, Some(entry.clone()))))

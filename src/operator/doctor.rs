@@ -7,7 +7,8 @@ use serde::Serialize;
 use crate::connectors::{Connectors, Runtime};
 use crate::deployment::{Deployment, LocalModelAccess, StoreLocation};
 use crate::error::{Code, Error, Result};
-use crate::plugins::agents;
+use crate::plugins::agents::Agent;
+
 use crate::providers::Providers;
 use crate::secrets::{self, Author, Place};
 use crate::services::Services;
@@ -141,8 +142,11 @@ async fn contents(report: &mut Report, services: &Arc<Services>, offline: bool) 
     let (settings, models) = tokio::join!(services.settings(), services.models());
     let correct = "correct the file";
     report.add("config.yaml", settings.as_ref().map(|_| "loads".into()).map_err(Error::clone), correct);
-    for broken in agents::list(services).await.unwrap_or_default().into_iter().filter_map(|agent| agent.error) {
-        report.add("agents", Err(Error::invalid(broken)), correct);
+    match Box::pin(crate::manage::plugins::problems(services)).await {
+        Ok(problems) => {
+            problems.into_iter().for_each(|problem| report.add("plugins", Err(Error::invalid(problem)), correct))
+        }
+        Err(error) => report.add("plugins", Err(error), correct),
     }
     let (Ok(settings), Ok(models)) =
         (&settings, models.as_ref().inspect_err(|error| report.add("models.yaml", Err((*error).clone()), correct)))
@@ -205,7 +209,7 @@ async fn contents(report: &mut Report, services: &Arc<Services>, offline: bool) 
     }
 
     let answers = async {
-        let agent = agents::Agent::load(services, &settings.default_agent).await?;
+        let agent = Agent::load(services, &settings.default_agent).await?;
         endpoint(services, &models.for_agent(&[&agent.address, &agent.name])?[0], offline).await
     };
     report.add("default model", answers.await, "check the profile with `muaz auth`");

@@ -2,19 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
-use std::path::Path;
+use std::path::{Component, Path};
+use std::sync::Arc;
 
-use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use utoipa::ToSchema;
-
-use super::{Plugin, check_name};
-use crate::error::{Code, Error, IoContext, Result};
+use super::{Folder, Kind, Plugin, Source, Summary};
+use crate::error::{Code, Error, Result};
 use crate::services::Services;
 use crate::settings::config::{Network, WebOverrides};
-use crate::settings::{BuiltIn, ConnectorRule, Level, Rule, yaml};
+use crate::settings::{BuiltIn, ConnectorRule, Level, Rule};
 use crate::text;
+use crate::workspace::Workspace;
 
 const DEFAULT_MAX_STEPS: u32 = 100;
 const MAX_PROMPT_BYTES: usize = 1 << 20;
@@ -28,7 +27,7 @@ pub struct AgentFile {
     prompt_file: Option<String>,
     pub tools: AgentTools,
     pub tool_search: ToolSearch,
-    skills: Skills,
+    pub skills: AgentSkills,
     pub web_tools: WebOverrides,
     pub network: Network,
     max_steps: Option<NonZeroU32>,
@@ -41,6 +40,25 @@ pub struct AgentTools {
     pub built_in: BTreeMap<BuiltIn, Rule>,
     /// Only the connectors named here are attached.
     pub mcp: BTreeMap<String, ConnectorRule>,
+}
+
+impl AgentTools {
+    /// What these rules would let run with nobody asked.
+    pub fn unasked(&self) -> Vec<String> {
+        let rule = |(name, rule): (String, &Rule)| {
+            let patterns = rule.allow_when.iter().map(|pattern| format!("{name}:{}", String::from(pattern.clone())));
+            if rule.level == Level::Auto { vec![name] } else { patterns.collect() }
+        };
+        let own = self.built_in.iter().map(|(tool, rule)| (text::spelling(tool), rule));
+        let named = self
+            .mcp
+            .iter()
+            .flat_map(|(server, all)| all.tools.iter().map(move |(tool, rule)| (format!("{server}/{tool}"), rule)));
+        let servers =
+            self.mcp.iter().filter(|(_, all)| all.level == Some(Level::Auto)).map(|(server, _)| format!("{server}/*"));
+        let default = (self.default == Some(Level::Auto)).then(|| "any tool without a rule".into());
+        own.chain(named).flat_map(rule).chain(servers).chain(default).collect()
+    }
 }
 
 /// Whether the model is shown `find_tool` and `execute_tool` in place of the connectors' tools.
@@ -57,9 +75,10 @@ pub enum ToolSearch {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Skills {
-    allow: Vec<String>,
-    paths: Vec<String>,
+pub struct AgentSkills {
+    /// It gets these and no others.
+    pub allow: Vec<String>,
+    pub paths: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -69,140 +88,94 @@ pub struct Agent {
     pub address: String,
     pub prompt: String,
     pub file: AgentFile,
-}
-
-/// An agent's file, whether or not it loads.
-pub struct Source {
-    plugin: Plugin,
-    name: String,
-    path: String,
-    pub bytes: Bytes,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct AgentSummary {
-    /// What to call it by: its name, or `@plugin/name` where another agent has taken that.
-    pub name: String,
-    pub plugin: String,
-    pub description: String,
-    /// Why it does not load.
-    pub error: Option<String>,
+    pub plugin: Plugin,
+    /// Every active plugin, as they were when it was loaded.
+    pub(super) plugins: Arc<[Plugin]>,
 }
 
 impl Agent {
     pub async fn load(services: &Services, address: &str) -> Result<Self> {
-        Source::find(services, address).await?.parse(services).await
+        Self::parse(services, &Source::find(services, Kind::Agent, address).await?).await
+    }
+
+    pub async fn parse(services: &Services, source: &Source) -> Result<Self> {
+        let mut file = source.parse(|file: &AgentFile| file.name.as_deref())?;
+        let prompt = match (file.prompt.take(), &file.prompt_file) {
+            (Some(_), Some(_)) => return Err(source.mistake("give `prompt` or `prompt_file`, not both")),
+            (prompt, None) => prompt.unwrap_or_default(),
+            (None, Some(path)) => {
+                let read = Box::pin(read_prompt(services, &source.plugin, path)).await;
+                read.map_err(|error| source.blame("`prompt_file`", error))?
+            }
+        };
+        let prompt =
+            source.plugin.fill_prompt(services, prompt).await.map_err(|error| source.blame("its prompt", error))?;
+        let (name, address) = (source.name.clone(), source.address());
+        Ok(Self { name, address, prompt, file, plugin: source.plugin.clone(), plugins: source.plugins.clone() })
     }
 
     pub fn max_steps(&self) -> u32 {
         self.file.max_steps.map_or(DEFAULT_MAX_STEPS, NonZeroU32::get)
     }
-
-    /// What its file asks for and does not get.
-    pub fn warnings(&self) -> Vec<String> {
-        let Skills { allow, paths } = &self.file.skills;
-        allow.iter().chain(paths).map(|name| format!("agent `{}`: there is no skill `{name}`", self.name)).collect()
-    }
 }
 
-impl Source {
-    pub async fn find(services: &Services, address: &str) -> Result<Self> {
-        let qualified = address.strip_prefix('@').and_then(|rest| rest.split_once('/'));
-        let name = qualified.map_or(address, |(_, name)| name);
-        check_name("agent", name)?;
-        for plugin in Plugin::all(services)? {
-            if qualified.is_some_and(|(wanted, _)| wanted != plugin.name()) {
-                continue;
-            }
-            let [yaml, yml] = ["yaml", "yml"].map(|extension| format!("agents/{name}.{extension}"));
-            let (first, second) = tokio::try_join!(plugin.read(services, &yaml), plugin.read(services, &yml))?;
-            if let Some((path, bytes)) = first.map(|bytes| (yaml, bytes)).or(second.map(|bytes| (yml, bytes))) {
-                return Ok(Self { plugin, name: name.into(), path, bytes });
-            }
+async fn read_prompt(services: &Services, plugin: &Plugin, written: &str) -> Result<String> {
+    // People write it from the plugin's root, or from the agent's own folder.
+    let mut bytes = None;
+    for start in if written.starts_with("..") { &["agents"][..] } else { &["", "agents"] } {
+        let (folder, path) = reach(services, plugin, start, written).await?;
+        bytes = folder.read(services, &path).await?;
+        if bytes.is_some() {
+            break;
         }
-        Err(Error::not_found(format_args!("there is no agent `{address}`")).hint("`muaz agents list` shows them all"))
     }
-
-    /// A file that the user means to save in their own plugin.
-    pub fn local(name: &str, bytes: Bytes) -> Result<Self> {
-        let name = name.strip_prefix("@local/").unwrap_or(name);
-        check_name("agent", name)?;
-        Ok(Self { plugin: Plugin::Local, name: name.into(), path: format!("agents/{name}.yaml"), bytes })
+    let bytes =
+        bytes.ok_or_else(|| Error::not_found(format_args!("there is no {written} in {}", plugin.locate(""))))?;
+    if bytes.len() > MAX_PROMPT_BYTES {
+        return Err(Code::TooLarge.error("it is over the limit of 1 MiB"));
     }
-
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub fn plugin(&self) -> &str {
-        self.plugin.name()
-    }
-
-    /// Its document's path, if it is the user's own.
-    pub fn document(&self) -> Option<String> {
-        matches!(self.plugin, Plugin::Local).then(|| self.plugin.locate(&self.path))
-    }
-
-    pub async fn parse(&self, services: &Services) -> Result<Agent> {
-        let location = self.plugin.locate(&self.path);
-        let invalid = |cause: String| Code::InvalidSettings.error(format_args!("{location}: {cause}"));
-        let mut file: AgentFile = yaml::parse(&location, &self.bytes)?;
-        if let Some(name) = file.name.as_ref().filter(|name| **name != self.name) {
-            return Err(invalid(format!("`name` is `{name}`, but the file is named for `{}`", self.name))
-                .hint("make them the same"));
-        }
-        let prompt = match (file.prompt.take(), &file.prompt_file) {
-            (Some(_), Some(_)) => return Err(invalid("give `prompt` or `prompt_file`, not both".into())),
-            (prompt, None) => prompt.unwrap_or_default(),
-            (None, Some(path)) => {
-                let read = self.read_prompt(services, path).await;
-                read.map_err(|error| {
-                    if error.code == Code::StoreUnavailable {
-                        error
-                    } else {
-                        invalid(format!("`prompt_file`: {error}"))
-                    }
-                })?
-            }
-        };
-        Ok(Agent { name: self.name.clone(), address: format!("@{}/{}", self.plugin(), self.name), prompt, file })
-    }
-
-    async fn read_prompt(&self, services: &Services, written: &str) -> Result<String> {
-        let outside = services.pins.expand(Path::new(written));
-        // People write it from the plugin's root, or from the agent's own folder.
-        let inside = written.strip_prefix("../").or(written.strip_prefix("./")).unwrap_or(written);
-        let bytes = if outside.is_absolute() && !services.deployment.hosted {
-            std::fs::read(&outside).at("read", &outside)?.into()
-        } else if outside.is_absolute() || inside.split('/').any(|part| part == "..") {
-            return Err(Error::invalid(format_args!("{written} is outside the plugin")));
-        } else {
-            let missing = || Error::not_found(format_args!("there is no {}", self.plugin.locate(inside)));
-            self.plugin.read(services, inside).await?.ok_or_else(missing)?
-        };
-        if bytes.len() > MAX_PROMPT_BYTES {
-            return Err(Code::TooLarge.error("it is over the limit of 1 MiB"));
-        }
-        Ok(text::decode(&bytes).replace("\r\n", "\n"))
-    }
+    Ok(text::decode(&bytes).replace("\r\n", "\n"))
 }
 
-/// Every agent. One that is broken is listed with the reason, and hides no other.
-pub async fn list(services: &Services) -> Result<Vec<AgentSummary>> {
-    let mut agents: Vec<AgentSummary> = Vec::new();
-    for plugin in Plugin::all(services)? {
-        let files = plugin.list(services, "agents").await?;
-        let stems = files.iter().filter_map(|file| file.strip_suffix(".yaml").or(file.strip_suffix(".yml")));
-        for stem in stems.filter(|stem| !stem.starts_with('.')).collect::<std::collections::BTreeSet<_>>() {
-            let address = format!("@{}/{stem}", plugin.name());
-            let loaded = Agent::load(services, &address).await;
-            agents.push(AgentSummary {
-                name: if agents.iter().any(|other| other.name == stem) { address } else { stem.into() },
-                plugin: plugin.name().into(),
-                error: loaded.as_ref().err().map(Error::to_string),
-                description: loaded.map(|agent| agent.file.description).unwrap_or_default(),
-            });
+/// A path that an agent's file gives, from the plugin's folder `start`, as a folder and a path within it.
+/// Only a trusted plugin may point outside itself, and when hosted only into the workspace.
+pub(super) async fn reach(
+    services: &Services,
+    plugin: &Plugin,
+    start: &str,
+    written: &str,
+) -> Result<(Folder, String)> {
+    let path = Path::new(start).join(services.pins.expand(Path::new(&written.replace('\\', "/"))));
+    let inside = path.components().try_fold(Vec::new(), |mut parts, part| {
+        match part {
+            Component::Normal(name) => parts.push(name.to_str()?),
+            Component::ParentDir => drop(parts.pop()?),
+            Component::CurDir => {}
+            _ => return None,
         }
-    }
-    Ok(agents)
+        Some(parts)
+    });
+    let outside = || Error::invalid(format_args!("{written} is outside the plugin"));
+    let folder = match (inside, plugin.folder.on_disk()) {
+        (Some(parts), _) => return Ok((plugin.folder.clone(), parts.join("/"))),
+        _ if !plugin.entry.trusted => return Err(outside().hint("only a trusted plugin may point there")),
+        (_, Some(dir)) if !services.deployment.hosted => Folder::Disk(dir.into()),
+        _ if path.is_relative() => return Err(outside()),
+        _ if !services.deployment.hosted => Folder::Disk("/".into()),
+        _ => {
+            let root = Workspace::root(&services.deployment, &services.settings().await?)?;
+            root.resolve(&path.to_string_lossy()).map_err(|_| outside().hint("so it must be in the workspace"))?;
+            Folder::Confined(root.into(), "/".into())
+        }
+    };
+    Ok((folder, path.to_string_lossy().into()))
+}
+
+pub async fn list(services: &Services) -> Result<Vec<Summary>> {
+    Source::list(
+        services,
+        Kind::Agent,
+        |source| async move { Ok(Agent::parse(services, &source).await?.file.description) },
+    )
+    .await
 }

@@ -30,7 +30,7 @@ use crate::error::{Code, Error, IoContext, Result};
 
 const SUPERVISE: &str = "__supervise";
 const CONFINE: &str = "__confine";
-/// A server's own variables travel under this prefix, and the last step takes it off. Otherwise one such as
+/// A child's own variables travel under this prefix, and the last step takes it off. Otherwise one such as
 /// `LD_PRELOAD` would act on the steps that are not yet confined.
 const WRAPPED: &str = "MUAZ_CHILD_";
 
@@ -116,12 +116,13 @@ impl Child {
         allowance: &Allowance,
         dir: &Path,
         argv: &[&str],
+        own: &[(&str, &str)],
     ) -> Result<(Self, pipe::Receiver)> {
         let mut command = supervised(deployment, allowance, dir, argv)?;
         let inherited =
             deployment.environment.iter().filter(|(name, _)| !allowance.withheld.iter().any(|key| **name == **key));
         command.envs(inherited.filter(|(name, _)| !is_muaz_variable(name) && (is_basic(name) || !deployment.hosted)));
-        command.envs(fixed_variables(deployment, allowance));
+        command.envs(fixed_variables(deployment, allowance)).envs(wrapped(own));
         let start = || {
             let (reader, writer) = std::io::pipe()?;
             let supervisor = { command }.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
@@ -142,8 +143,7 @@ impl Child {
         let mut command = supervised(deployment, allowance, dir, argv)?;
         let of_the_user = |name: &OsStr| !deployment.hosted && USER_VARIABLES.iter().any(|own| name == *own);
         command.envs(deployment.environment.iter().filter(|(name, _)| is_basic(name) || of_the_user(name)));
-        command.envs(fixed_variables(deployment, allowance));
-        command.envs(own.iter().map(|(name, value)| (format!("{WRAPPED}{name}"), value)));
+        command.envs(fixed_variables(deployment, allowance)).envs(wrapped(own));
         let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut supervisor = started.map_err(|error| cannot_start(argv, &error))?;
         match (supervisor.stdin.take(), supervisor.stdout.take(), supervisor.stderr.take()) {
@@ -315,6 +315,10 @@ fn supervised(
     command.args(argv).current_dir(dir).env_clear();
     tenant::CHILD_STARTED.notify_one();
     Ok(command)
+}
+
+fn wrapped<'a>(own: &'a [(&str, &str)]) -> impl Iterator<Item = (String, &'a str)> {
+    own.iter().map(|(name, value)| (format!("{WRAPPED}{name}"), *value))
 }
 
 fn cannot_start(argv: &[&str], error: &std::io::Error) -> Error {

@@ -20,7 +20,7 @@ use crate::error::{Code, Error, Result};
 use crate::redact::Secret;
 use crate::services::Services;
 use crate::settings::Settings;
-use crate::settings::config::Network;
+
 use crate::text;
 
 const SECRET: &str = "jev";
@@ -171,11 +171,8 @@ impl Answer {
 }
 
 fn endpoint(services: &Services, settings: &Settings) -> Result<Url> {
-    if settings.network == Network::None {
-        return Err(Code::Forbidden.error("it cannot be reached under `network: none`"));
-    }
     let url = format!("{}/v1/systemone", services.deployment.mirrors.jev).parse().map_err(Error::invalid)?;
-    settings.pins().admit_connector_url(&url).map(|_| url)
+    settings.admit_url("ranking service", &url).map(|_| url)
 }
 
 fn batches(tools: &[Arc<Tool>], field: &[usize], room: usize) -> Vec<Vec<usize>> {

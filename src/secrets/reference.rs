@@ -14,15 +14,9 @@ pub enum Author {
 }
 
 /// Splits a template into pairs of literal text and the name that follows it.
-fn pieces(template: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
-    let mut rest = Some(template);
-    std::iter::from_fn(move || {
-        let text = rest.take()?;
-        let found = text.split_once("${").and_then(|(literal, after)| Some((literal, after.split_once('}')?)));
-        let Some((literal, (name, after))) = found else { return Some((text, None)) };
-        rest = Some(after);
-        Some((literal, Some(name.strip_prefix("env:").unwrap_or(name).trim())))
-    })
+fn pieces<'a>(template: &'a str) -> impl Iterator<Item = (&'a str, Option<&'a str>)> {
+    let name = |name: &'a str| name.strip_prefix("env:").unwrap_or(name).trim();
+    crate::text::placeholders(template, "${", "}").map(move |(literal, found)| (literal, found.map(name)))
 }
 
 pub fn names_in(template: &str) -> impl Iterator<Item = &str> {

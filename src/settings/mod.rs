@@ -20,6 +20,7 @@ use self::config::{Config, Network, WebOverrides};
 pub use self::pins::{Pin, Pins};
 pub use self::tool_rules::{BuiltIn, ConnectorRule, Level, Pattern, Rule, ToolName};
 pub use self::url_glob::UrlGlob;
+use crate::egress::Reach;
 use crate::error::{Code, Result};
 
 /// A config with the pins applied. It can be read as a [`Config`], and never changed.
@@ -61,6 +62,14 @@ impl Settings {
     pub fn blocks(&self, tool: &ToolName) -> bool {
         let offline = self.network == Network::None && matches!(tool, ToolName::BuiltIn(tool) if tool.uses_web());
         offline || self.tools.blocked.iter().any(|blocked| blocked.covers(tool))
+    }
+
+    /// How far a request to a `what` that a user chose may reach, or why it may not be made.
+    pub fn admit_url(&self, what: &str, url: &url::Url) -> Result<Reach> {
+        if self.network == Network::None {
+            return Err(Code::Forbidden.error(format_args!("no {what} can be reached under `network: none`")));
+        }
+        self.pins.admit_url(what, url)
     }
 
     pub fn shell_has_network(&self) -> bool {

@@ -120,6 +120,10 @@ impl Pins {
         self.values.workspace_root.is_some()
     }
 
+    pub fn pins_registries(&self) -> bool {
+        self.values.plugin_registries.is_some()
+    }
+
     /// Whether the operator limits where this scope's requests may go.
     pub fn pins_egress(&self) -> bool {
         self.values.network == Network::None || self.values.web_tools.allowed_urls.is_some()
@@ -193,8 +197,8 @@ impl Pins {
         Ok(self.own_reach())
     }
 
-    /// How far a user's own HTTP connector may reach, or why no connector may point there.
-    pub fn admit_connector_url(&self, url: &Url) -> Result<Reach> {
+    /// How far a URL that a user gives for a `what` may reach, or why it may not point there.
+    pub fn admit_url(&self, what: &str, url: &Url) -> Result<Reach> {
         let WebPins { allowed_urls, denied_urls, .. } = &self.values.web_tools;
         let listed = allowed_urls.as_ref().map(|list| list.iter().any(|glob| glob.admits(url)));
         if self.values.network == Network::None
@@ -202,7 +206,7 @@ impl Pins {
             || denied_urls.iter().any(|glob| glob.covers(url))
         {
             return Err(
-                Code::Pinned.error(format_args!("this deployment does not allow a connector at {}", redact::url(url)))
+                Code::Pinned.error(format_args!("this deployment does not allow a {what} at {}", redact::url(url)))
             );
         }
         Ok(if listed == Some(true) { Reach::Private } else { self.own_reach() })

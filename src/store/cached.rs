@@ -17,14 +17,19 @@ impl<T> Default for Cached<T> {
 }
 
 impl<T> Cached<T> {
+    /// The value as it was last made, which may be stale.
+    pub async fn last(&self) -> Option<Arc<T>> {
+        self.0.lock().await.as_ref().map(|(_, value)| value.clone())
+    }
+
     /// The store is asked every time, so the value is never older than the call.
     pub async fn get(
         &self,
         documents: &Documents,
-        sources: &[&str],
+        sources: &[impl AsRef<str>],
         make: impl Future<Output = Result<T>>,
     ) -> Result<Arc<T>> {
-        let stamps = try_join_all(sources.iter().map(|path| documents.port.stamp(path))).await?;
+        let stamps = try_join_all(sources.iter().map(|path| documents.port.stamp(path.as_ref()))).await?;
         let mut cached = self.0.lock().await;
         match &*cached {
             Some((known, value)) if *known == stamps => Ok(value.clone()),

@@ -1,12 +1,15 @@
 //! Named documents: settings, agents, notebooks.
 
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::fence::Fence;
-use crate::error::{Code, Error, Result};
+use super::local_files;
+use crate::error::{Code, Error, Result, blocking};
 use crate::telemetry::store_call;
 
 const MAX_DOCUMENT_BYTES: u64 = 16 << 20;
@@ -16,6 +19,9 @@ const MAX_PATH_BYTES: usize = 700;
 /// The top level of the layout that belongs to documents. `state/` is for those that muaz itself writes.
 pub(super) const ROOTS: &[&str] =
     &["config.yaml", "mcp.json", "memory", "models.yaml", "plugins", "plugins.yaml", "registry-state.json", "state"];
+
+/// A folder's files, by their paths within it.
+pub type Tree = BTreeMap<String, Bytes>;
 
 #[derive(Clone, Debug)]
 pub struct Document {
@@ -42,6 +48,10 @@ pub(super) trait DocumentPort: Send + Sync {
     }
     /// The paths that begin with `prefix`, in byte order.
     async fn list(&self, prefix: &str) -> Result<Vec<String>>;
+    /// The directory, where documents are files.
+    fn root(&self) -> Option<&Path> {
+        None
+    }
 }
 
 #[derive(Clone)]
@@ -102,6 +112,24 @@ impl Documents {
     pub async fn unmark(&self, path: &str) -> Result<()> {
         (self.check_path)(path)?;
         store_call("documents.unmark", self.port.unmark(path)).await
+    }
+
+    /// Where a document or a folder of them is, if the store keeps them as files.
+    pub fn on_disk(&self, path: &str) -> Option<PathBuf> {
+        self.port.root().map(|root| root.join(path))
+    }
+
+    /// Replaces a whole folder in one step, all but its file `keep`, or removes it. Only for a store that is on disk.
+    pub async fn replace_folder(&self, path: &str, new: Option<Tree>, keep: &'static str) -> Result<()> {
+        (self.check_path)(path)?;
+        self.fence.admit().await?;
+        let root = self.port.root().ok_or_else(|| Code::Internal.error("this store has no folders"))?.to_owned();
+        let dir = root.join(path);
+        blocking(move || match new {
+            Some(tree) => local_files::replace_dir(&dir, &tree, keep, &root),
+            None => local_files::discard(&dir, &root),
+        })
+        .await
     }
 
     /// Tells whether there was anything to delete.

@@ -21,7 +21,7 @@ use utoipa::ToSchema;
 
 pub use self::cached::Cached;
 use self::documents::DocumentPort;
-pub use self::documents::{Document, Documents};
+pub use self::documents::{Document, Documents, Tree};
 use self::fence::Fence;
 pub use self::fs::{files as local_files, refuse_mount_point};
 use self::journal::JournalPort;
@@ -93,7 +93,7 @@ impl Store {
 
 impl<T> Page<T> {
     /// A page from up to `limit + 1` items: the extra one only shows that there are more.
-    fn of(mut items: Vec<T>, limit: usize, cursor: impl Fn(&T) -> String) -> Self {
+    pub fn of(mut items: Vec<T>, limit: usize, cursor: impl Fn(&T) -> String) -> Self {
         let more = items.len() > limit;
         items.truncate(limit);
         Self { next: items.last().filter(|_| more).map(cursor), items }

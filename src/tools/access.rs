@@ -4,38 +4,42 @@ use std::path::Path;
 use std::sync::Arc;
 
 use globset::Glob;
-use serde::{Deserialize, Serialize};
 
-use super::Workspace;
 use super::call::{Call, Subject};
 use super::command_line::simple_command;
+use super::{Grant, Workspace};
 use crate::deployment::resolve_links;
-use crate::error::{Error, Result};
+
 use crate::plugins::agents::{Agent, AgentTools};
-use crate::settings::{BuiltIn, Level, Pattern, Rule, Settings, ToolName, UrlGlob};
+use crate::settings::{Level, Pattern, Rule, Settings, ToolName, UrlGlob};
 
 /// What one agent may do.
 #[derive(Debug)]
 pub struct Access {
     pub settings: Settings,
     own: AgentTools,
-    /// The agent that delegated to this one, whose access is the ceiling.
+    /// How many delegations lie above it.
+    pub depth: usize,
+    /// The ceiling: the agent that delegated to this one, or the global settings.
     caller: Option<Arc<Access>>,
 }
 
-/// A person's approval in advance. It turns `ask` into `auto`, and never lifts `off`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Grant {
-    Tool(ToolName),
-    Matching(ToolName, Pattern),
-    ExactCommand(String),
-}
-
 impl Access {
-    pub fn new(settings: &Settings, agent: &Agent, caller: Option<Arc<Self>>) -> Self {
-        let settings = settings.for_agent(agent.file.network, &agent.file.web_tools);
-        Self { settings, own: agent.file.tools.clone(), caller }
+    /// An agent that is not `trusted` can only lower what the global settings give: they become its ceiling.
+    pub fn new(settings: &Settings, agent: &Agent, trusted: bool, caller: Option<Arc<Self>>) -> Self {
+        let (own, depth) = (agent.file.tools.clone(), caller.as_ref().map_or(0, |caller| caller.depth + 1));
+        let caller = if trusted && agent.plugin.entry.trusted {
+            caller
+        } else {
+            let mcp = own.mcp.keys().map(|name| (name.clone(), Default::default())).collect();
+            Some(Arc::new(Self {
+                settings: settings.clone(),
+                own: AgentTools { mcp, ..Default::default() },
+                depth,
+                caller,
+            }))
+        };
+        Self { settings: settings.for_agent(agent.file.network, &agent.file.web_tools), own, depth, caller }
     }
 
     /// This agent and each one above it. A call needs the consent of all.
@@ -64,22 +68,33 @@ impl Access {
         self.chain().map(|access| access.rule(tool).level).min().unwrap_or(Level::Off)
     }
 
-    /// `Auto` to run it, `Ask` to ask a person, `Off` to refuse it.
-    pub fn decide<'a>(&self, call: &Call, workspace: &Workspace, grants: impl IntoIterator<Item = &'a Grant>) -> Level {
+    /// `Auto` to run it, `Ask` to ask a person, `Off` to refuse it. A person's `grants` hold against any ceiling, and
+    /// those of the agent's `skills` only against its own rules.
+    pub fn decide<'a>(
+        &self,
+        call: &Call,
+        workspace: &Workspace,
+        grants: impl IntoIterator<Item = &'a Grant>,
+        skills: &[Grant],
+    ) -> Level {
         // It shows only the tools that are not off.
         if matches!(call, Call::Find(_)) {
             return Level::Auto;
         }
         let matches = |pattern: &Pattern| self.matches(pattern, call.subject(), workspace);
-        let levels = self.chain().map(|access| match access.rule(&call.tool()) {
-            Rule { level: Level::Ask, allow_when } if allow_when.iter().any(matches) => Level::Auto,
-            rule => rule.level,
-        });
         let covers = |grant: &Grant| match grant {
             Grant::Tool(tool) => tool.covers(&call.tool()),
             Grant::Matching(tool, pattern) => tool.covers(&call.tool()) && matches(pattern),
             Grant::ExactCommand(_) => *grant == Grant::for_session(call),
         };
+        let levels = self.chain().enumerate().map(|(above, access)| match access.rule(&call.tool()) {
+            Rule { level: Level::Ask, allow_when }
+                if allow_when.iter().any(matches) || (above == 0 && skills.iter().any(covers)) =>
+            {
+                Level::Auto
+            }
+            rule => rule.level,
+        });
         match levels.min().unwrap_or(Level::Off) {
             Level::Ask if grants.into_iter().any(covers) => Level::Auto,
             level => level,
@@ -125,107 +140,5 @@ impl Access {
             (Pattern::Glob(pattern), Subject::Text(text)) => glob(pattern, Path::new(text)),
             (Pattern::Program(_) | Pattern::Dir(_), _) => false,
         }
-    }
-}
-
-impl Grant {
-    /// What `allow_session` approves: the tool, or for the shell that one command.
-    pub fn for_session(call: &Call) -> Self {
-        match call.subject() {
-            Subject::Command(command) => Self::ExactCommand(command.trim().into()),
-            _ => Self::Tool(call.tool()),
-        }
-    }
-
-    /// Parses `tool` and `tool:glob` patterns. A word that begins no new pattern continues the one
-    /// before, so `shell:git * read_file` is two. Other hosts' `Bash(git:*)` and `Read` are understood.
-    pub fn parse_list(list: &str) -> Result<Vec<Self>> {
-        let mut found: Vec<(ToolName, Option<String>)> = Vec::new();
-        let mut rest = list.trim_start_matches([' ', ',']).trim();
-        while !rest.is_empty() {
-            let (name, after) = rest.split_at(rest.find([':', '(', ',', ' ']).unwrap_or(rest.len()));
-            rest = match (tool_named(name), after.split_at_checked(1)) {
-                (Some(tool), Some(("(", inner))) if let Some((glob, after)) = inner.split_once(')') => {
-                    let prefix = glob.strip_suffix(":*");
-                    let globs = prefix.map_or(vec![glob.into()], |prefix| vec![prefix.into(), format!("{prefix} *")]);
-                    found.extend(globs.into_iter().map(|glob| (tool.clone(), Some(glob))));
-                    after
-                }
-                (Some(tool), Some((":", inner))) => {
-                    let (word, after) = inner.split_once(' ').unwrap_or((inner, ""));
-                    found.push((tool, Some(word.trim_end_matches(',').into())));
-                    after
-                }
-                // In `shell:git search`, reading `search` as a tool would approve more than was meant.
-                (Some(tool), _) if !continues(&found, list, rest) => {
-                    found.push((tool, None));
-                    after
-                }
-                _ => {
-                    let (word, after) = rest.split_once(' ').unwrap_or((rest, ""));
-                    let Some((_, Some(glob))) = found.last_mut() else {
-                        return Err(Error::invalid(BuiltIn::named(name).err().unwrap_or_default()));
-                    };
-                    *glob = format!("{glob} {}", word.trim_end_matches(','));
-                    after
-                }
-            }
-            .trim_start_matches([' ', ',']);
-        }
-        let grant = |(tool, glob): (ToolName, Option<String>)| match glob {
-            Some(glob) => Pattern::try_from(glob).map(|pattern| Self::Matching(tool, pattern)).map_err(Error::invalid),
-            None => Ok(Self::Tool(tool)),
-        };
-        found.into_iter().map(grant).collect()
-    }
-}
-
-/// Whether the tool's name at `rest` is only the next word of an unfinished glob: one with no wildcard
-/// at its end and no comma after it.
-fn continues(found: &[(ToolName, Option<String>)], list: &str, rest: &str) -> bool {
-    let before = list.trim_end()[..list.trim_end().len() - rest.len()].trim_end();
-    let common_word = ["search", "shell", "memory", "delegate"].iter().any(|word| rest.starts_with(word))
-        || rest.split(' ').next().is_some_and(|word| word.contains('/'));
-    common_word && matches!(found.last(), Some((_, Some(_)))) && !before.ends_with(['*', ',', ')'])
-}
-
-fn tool_named(name: &str) -> Option<ToolName> {
-    let alias = match name {
-        "Bash" => Some(BuiltIn::Shell),
-        "Read" => Some(BuiltIn::ReadFile),
-        "Write" => Some(BuiltIn::WriteFile),
-        "Edit" => Some(BuiltIn::EditFile),
-        "Grep" => Some(BuiltIn::Search),
-        "Glob" | "LS" => Some(BuiltIn::ListDir),
-        "WebFetch" => Some(BuiltIn::FetchWebpage),
-        "WebSearch" => Some(BuiltIn::WebSearch),
-        _ => None,
-    };
-    alias.map(ToolName::BuiltIn).or_else(|| ToolName::try_from(name.to_owned()).ok())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn patterns_are_read_as_people_write_them() {
-        let glob = |tool, glob: &str| Grant::Matching(ToolName::BuiltIn(tool), Pattern::Glob(glob.into()));
-        let whole = |name: &str| Grant::Tool(name.to_owned().try_into().unwrap());
-        let (shell, read) = (BuiltIn::Shell, whole("read_file"));
-        let cases = [
-            ("shell", vec![whole("shell")]),
-            ("github/* shell:cat src/a", vec![whole("github/*"), glob(shell, "cat src/a")]),
-            ("shell:git * fetch_webpage:*", vec![glob(shell, "git *"), glob(BuiltIn::FetchWebpage, "*")]),
-            ("shell:git log, read_file", vec![glob(shell, "git log"), read.clone()]),
-            ("shell:nix shell *", vec![glob(shell, "nix shell *")]),
-            ("shell:ls * search", vec![glob(shell, "ls *"), whole("search")]),
-            ("Bash(git status:*) Read", vec![glob(shell, "git status"), glob(shell, "git status *"), read]),
-        ];
-        for (list, expected) in cases {
-            assert_eq!(Grant::parse_list(list).unwrap(), expected, "{list}");
-        }
-        assert_eq!(Grant::parse_list("shel").unwrap_err().message, "there is no tool `shel`; did you mean `shell`?");
-        assert!(Grant::parse_list("*").is_err());
     }
 }

@@ -6,8 +6,10 @@ mod access;
 mod call;
 mod command_line;
 mod connector;
+mod custom;
 mod edit;
 mod finding;
+mod grant;
 mod html;
 pub mod memory;
 mod read;
@@ -21,11 +23,13 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-pub use self::access::{Access, Grant};
+pub use self::access::Access;
 pub use self::call::{Call, definition};
+pub use self::grant::Grant;
 use crate::connectors::{CallOptions, Entry, Known, Owner, Terms, Tool};
 use crate::error::{Code, Error, Result, blocking};
 use crate::plugins::agents::ToolSearch;
+use crate::plugins::skills::Skills;
 use crate::process::Allowance;
 use crate::providers::{Image, ToolDefinition};
 use crate::ranking::{EXECUTE, FIND, Finder};
@@ -48,6 +52,7 @@ pub struct Toolbox {
     pub services: Arc<Services>,
     pub access: Arc<Access>,
     pub workspace: Arc<Workspace>,
+    pub skills: Skills,
     pub agent_name: String,
     pub session: uuid::Uuid,
     pub finder: Arc<Finder>,
@@ -181,15 +186,16 @@ impl Toolbox {
         let (services, access, workspace) = (&self.services, &self.access, self.workspace.clone());
         match call {
             Call::ReadFile { path, offset, limit } => {
+                let (workspace, path) = self.reader(path);
                 blocking(move || read::read_file(&workspace, &path, offset, limit)).await
             }
-            Call::ListDir { .. } => blocking(move || read::list_dir(&workspace, call.subject().text())).await,
+            Call::ListDir { .. } => {
+                let (workspace, path) = self.reader(call.subject().text().into());
+                blocking(move || read::list_dir(&workspace, &path)).await
+            }
             Call::Search { pattern, path, glob } => {
-                let stop = stop.clone();
-                blocking(move || {
-                    search::search(&workspace, &pattern, &path.unwrap_or_default(), glob.as_deref(), &stop)
-                })
-                .await
+                let ((workspace, path), stop) = (self.reader(path.unwrap_or_default()), stop.clone());
+                blocking(move || search::search(&workspace, &pattern, &path, glob.as_deref(), &stop)).await
             }
             Call::WriteFile { .. } | Call::EditFile { .. } | Call::PatchFile { .. } => {
                 blocking(move || edit::apply(&workspace, &call)).await
@@ -219,6 +225,13 @@ impl Toolbox {
         }
     }
 
+    /// The agent's own skills are the one thing that it may read outside its working directory.
+    fn reader(&self, path: String) -> (Arc<Workspace>, String) {
+        let outside = !self.skills.all.is_empty() && self.workspace.resolve(&path).is_err();
+        let in_skill = outside.then(|| self.skills.reader(&self.workspace, &path)).flatten();
+        in_skill.map_or_else(|| (self.workspace.clone(), path), |(reader, path)| (reader.into(), path))
+    }
+
     fn allowance(&self) -> Allowance {
         let settings = &self.access.settings;
         let search_key = settings.web_search.api_key.iter().flat_map(|key| crate::secrets::names_in(key));
@@ -227,7 +240,7 @@ impl Toolbox {
             network: self.access.chain().all(|access| access.settings.shell_has_network()),
             tcp_ports: settings.sandbox_ports().into(),
             scratch: self.services.deployment.scratch_dir().join("shell"),
-            read: Vec::new(),
+            read: self.skills.dirs(),
             withheld: self.withheld.iter().cloned().chain(search_key.map(String::from)).collect(),
         }
     }

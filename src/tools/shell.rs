@@ -31,7 +31,7 @@ pub async fn run(
     }
     // Models write bash, and approvals are parsed as bash.
     let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
-    let (mut child, mut pipe) = Child::spawn(deployment, allowance, dir, &[shell, "-c", "--", command])?;
+    let (mut child, mut pipe) = Child::spawn(deployment, allowance, dir, &[shell, "-c", "--", command], &[])?;
 
     let mut captured = Captured::default();
     let reading = async {

@@ -22,6 +22,7 @@ mod network;
 mod openai;
 mod operator;
 mod pins;
+mod plugins;
 mod repl;
 #[cfg(target_os = "linux")]
 mod sandbox;

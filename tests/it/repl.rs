@@ -94,3 +94,38 @@ async fn tmux_from_first_run_through_an_approval_a_cancel_and_a_resume() {
     terminal.on("exit 0", &[]).await;
     Terminal::open(&home, "--resume").await.on("You: more", &[]).await;
 }
+
+#[tokio::test]
+#[ignore = "needs tmux"]
+async fn tmux_custom_commands_and_skills() {
+    let home = Home::new().await;
+    let line = r#"printf '<%s>' "$@"; echo; env | grep ^MUAZ_ | sort | cut -c-24"#;
+    home.write(
+        "state/plugins/local/commands/show-me.yaml",
+        json!({"description": "Shows it", "command": line}).to_string(),
+    );
+    home.write("state/plugins/theirs/plugin.yaml", "{name: theirs, version: 1}");
+    home.write("state/plugins/theirs/commands/touch.yaml", "command: touch touched; echo done-$0");
+    let terminal = Terminal::open(&home, "").await;
+    terminal.on("starter>", &["/help", "Enter"]).await;
+    terminal.on("Shows it", &[]).await;
+    terminal.on("starter>", &["/show-", "Tab", "'a b' $(id);x", "Enter"]).await;
+    let screen = terminal.on("MUAZ_SESSION_ID=", &[]).await;
+    assert_has(&screen, "<a b><$(id);x>\nMUAZ_AGENT_NAME=starter\nMUAZ_MODEL=mock\nMUAZ_SESSION_ID=");
+    assert_eq!(screen.matches("MUAZ_").count(), 3);
+
+    terminal.on("starter>", &["/touch", "Enter"]).await;
+    terminal.on("Yes, this once", &["Enter"]).await;
+    terminal.on("starter>", &["/skills", "Enter"]).await;
+    terminal.on("starter has none of them", &[]).await;
+    assert!(!home.path("work/touched").exists());
+    terminal.on("starter>", &["/touch", "Enter"]).await;
+    terminal.on("Yes, this once", &["Down", "Enter"]).await;
+    terminal.on("done-touch", &[]).await;
+
+    home.config("tools: {blocked: [shell]}");
+    terminal.on("starter>", &["/show-me", "Enter"]).await;
+    terminal.on("custom commands are off", &[]).await;
+    terminal.on("starter>", &["/skill verify-and-debug", "Enter"]).await;
+    terminal.on("## To report", &[]).await;
+}

@@ -64,6 +64,8 @@ async fn new_session(store: &Store, id: Uuid, agent: &str) -> Uuid {
         working_dir: "/w".into(),
         title: None,
         parent: None,
+        run: None,
+        untrusted: false,
         created_at: now,
         updated_at: now,
     };

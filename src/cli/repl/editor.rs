@@ -18,7 +18,8 @@ const HISTORY_LINES: usize = 1000;
 
 pub struct Editor(Reedline);
 
-struct Commands;
+/// The custom ones, each with its purpose.
+struct Commands(Vec<(String, String)>);
 
 impl Editor {
     pub fn new(history: Option<PathBuf>) -> Self {
@@ -30,7 +31,6 @@ impl Editor {
             .use_bracketed_paste(true)
             .with_ansi_colors(output::has_colour())
             .with_highlighter(Box::new(reedline::SimpleMatchHighlighter::default()))
-            .with_completer(Box::new(Commands))
             .with_quick_completions(true)
             .with_menu(ReedlineMenu::EngineCompleter(Box::new(ColumnarMenu::default().with_name(MENU))))
             .with_edit_mode(Box::new(Emacs::new(keys)));
@@ -40,6 +40,10 @@ impl Editor {
             editor = editor.with_history(Box::new(history));
         }
         Self(editor)
+    }
+
+    pub fn completing(self, custom: Vec<(String, String)>) -> Self {
+        Self(self.0.with_completer(Box::new(Commands(custom))))
     }
 
     /// The next line, which is empty after Ctrl-C; `None` after Ctrl-D.
@@ -64,10 +68,13 @@ impl Editor {
 impl Completer for Commands {
     fn complete(&mut self, line: &str, position: usize) -> reedline::CompletionResult {
         let typed = &line[..position];
-        let matching = COMMANDS.iter().filter(|(name, ..)| typed.starts_with('/') && name.starts_with(typed));
-        let suggestion = |(name, _, about): &(&str, &str, &str)| Suggestion {
-            value: (*name).into(),
-            description: Some((*about).into()),
+        let own = COMMANDS.iter().map(|(name, _, about)| (*name, *about));
+        let matching = own
+            .chain(self.0.iter().map(|(name, about)| (&**name, &**about)))
+            .filter(|(name, ..)| typed.starts_with('/') && name.starts_with(typed));
+        let suggestion = |(name, about): (&str, &str)| Suggestion {
+            value: name.into(),
+            description: Some(about.into()),
             span: Span::new(0, position),
             append_whitespace: true,
             ..Suggestion::default()

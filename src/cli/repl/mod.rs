@@ -1,5 +1,6 @@
 //! The chat in the terminal.
 
+mod authored;
 mod editor;
 
 use std::ops::ControlFlow;
@@ -10,12 +11,13 @@ use uuid::Uuid;
 
 use self::editor::Editor;
 use super::output::{self, aside, styled};
-use super::turn_view::{Markdown, Mode, take_turn};
+use super::turn_view::{Markdown, Mode, ask, take_turn};
 use super::{ACTOR, auth, prompt, sessions};
-use crate::agent::{Approval, Caller, Decision, Engine, Op, Status};
+use crate::agent::{Caller, Engine, Op, Status};
 use crate::error::{Code, Error, Result, blocking};
 use crate::manage::models;
 use crate::plugins::agents::{self, Agent};
+use crate::plugins::check_name;
 use crate::settings::models::Binding;
 use crate::store::SessionInfo;
 use crate::text;
@@ -31,6 +33,8 @@ const COMMANDS: &[(&str, &str, &str)] = &[
     ("/compact", "", "Summarise the history for the model now"),
     ("/usage", "", "Show this session's tokens"),
     ("/mcp", "", "Show the connectors, and how each is doing"),
+    ("/skills", "", "List the skills, and which this agent has"),
+    ("/skill", "NAME [REQUEST]", "Show a skill, or have the agent use it for a request"),
     ("/exit", "", "Leave; so does Ctrl-D"),
 ];
 
@@ -82,6 +86,7 @@ pub async fn run(engine: Arc<Engine>, args: Args) -> Result<()> {
     loop {
         // On a thread of its own, as connectors must be answered and timed out meanwhile.
         let agent = repl.agent.clone();
+        editor = editor.completing(repl.custom_commands().await);
         let line;
         (line, editor) = blocking(move || Ok((editor.read(&agent)?, editor))).await?;
         let Some(line) = line else { break };
@@ -115,6 +120,9 @@ impl Repl {
                 COMMANDS
                     .iter()
                     .for_each(|(name, arguments, about)| say!("{:<26}{about}", format!("{name} {arguments}")));
+                for (name, about) in self.custom_commands().await {
+                    say!("{name:<26}{about}");
+                }
                 say!("\nCtrl-C cancels a turn. Alt-Enter adds a line. Tab completes a command.");
             }
             ["/auth"] => auth::run(&self.engine).await?,
@@ -152,6 +160,9 @@ impl Repl {
             ["/sessions", typed] => self.resume(sessions::resolve(&self.engine, typed).await?).await?,
             ["/compact"] => self.turn(self.current()?, Op::Compact).await?,
             ["/mcp"] => super::mcp::list(&self.engine.connectors, output::Format { json: false }).await?,
+            ["/skills"] => self.list_skills().await?,
+            ["/skill", name] => self.show_skill(name).await?,
+            ["/skill", name, ..] => self.use_skill(name, after_words(line, 2)).await?,
             ["/usage"] => {
                 let tokens = self.engine.show(self.current()?).await?.usage;
                 say!(
@@ -162,7 +173,13 @@ impl Repl {
                 );
             }
             // A path such as /etc/hosts begins a message, not a command.
-            [word, ..] if word.strip_prefix('/').is_some_and(|name| name.chars().all(char::is_alphabetic)) => {
+            [word, ..]
+                if let Some(name) = word.strip_prefix('/').filter(|name| check_name("command", name).is_ok()) =>
+            {
+                if COMMANDS.iter().all(|(own, ..)| *own != word) && self.run_command(name, after_words(line, 1)).await?
+                {
+                    return Ok(ControlFlow::Continue(()));
+                }
                 let nearest = text::nearest(word, COMMANDS.iter().map(|(name, ..)| *name));
                 let usage = COMMANDS.iter().find(|(name, ..)| Some(*name) == nearest);
                 let usage = usage
@@ -170,15 +187,21 @@ impl Repl {
                 return Err(Error::invalid("that is not a command")
                     .hint(format_args!("{}/help lists them", usage.unwrap_or_default())));
             }
-            _ => {
-                let id = match self.session {
-                    Some(id) => id,
-                    None => *self.session.insert(self.engine.create(Some(&self.agent), None).await?.id),
-                };
-                self.turn(id, Op::Message { text: line.into(), images: Vec::new() }).await?;
-            }
+            _ => self.send(line.into()).await?,
         }
         Ok(ControlFlow::Continue(()))
+    }
+
+    async fn send(&mut self, text: String) -> Result<()> {
+        let id = self.open_session().await?;
+        self.turn(id, Op::Message { text, images: Vec::new() }).await
+    }
+
+    async fn open_session(&mut self) -> Result<Uuid> {
+        Ok(match self.session {
+            Some(id) => id,
+            None => *self.session.insert(self.engine.create(Some(&self.agent), None).await?.id),
+        })
     }
 
     /// Runs a turn, and asks for each approval that it needs.
@@ -247,7 +270,7 @@ impl Repl {
 
     async fn recent(&self) -> Result<Vec<SessionInfo>> {
         let page = self.engine.services.store.sessions.list(None, 100).await?;
-        Ok(page.items.into_iter().filter(|info| info.parent.is_none()).collect())
+        Ok(page.items.into_iter().filter(|info| info.parent.or(info.run).is_none()).collect())
     }
 
     fn current(&self) -> Result<Uuid> {
@@ -255,23 +278,9 @@ impl Repl {
     }
 }
 
-/// Shows in full what would be done, and asks. Escape gives the turn up.
-fn ask(Approval { id, name, arguments, diff }: Approval) -> Op {
-    let command = arguments["command"].as_str().filter(|_| name == "shell");
-    match diff.filter(|diff| !diff.is_empty()) {
-        Some(diff) => diff.lines().for_each(|line| match line.chars().next() {
-            Some('+') => aside(&styled(line, Stylize::green)),
-            Some('-') => aside(&styled(line, Stylize::red)),
-            _ => note!("{line}"),
-        }),
-        None => aside(&styled(
-            &command.map_or_else(|| format!("{arguments:#}"), |command| format!("$ {command}")),
-            Stylize::bold,
-        )),
-    }
-    prompt::forget_typing();
-    let for_session = format!("Allow {} for this session", if command.is_some() { "this command" } else { &name });
-    let decisions = [Decision::Allow, Decision::AllowSession, Decision::Deny];
-    let chosen = prompt::choose(&format!("Run {name}?"), ["Allow", &for_session, "Deny"]);
-    chosen.map_or(Op::Abandon, |chosen| Op::Decide { approval: id, decision: decisions[chosen] })
+/// What follows the first `count` words of a line.
+fn after_words(line: &str, count: usize) -> &str {
+    (0..count)
+        .fold(line, |rest, _| rest.trim_start().split_once(char::is_whitespace).map_or("", |(_, rest)| rest))
+        .trim()
 }

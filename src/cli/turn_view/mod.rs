@@ -1,5 +1,6 @@
 //! A turn as the terminal shows it. Ctrl-C cancels it.
 
+mod approval;
 mod markdown;
 
 use std::sync::Arc;
@@ -8,10 +9,11 @@ use futures_util::StreamExt;
 use indicatif::ProgressBar;
 use serde_json::Value;
 use termimad::crossterm::style::Stylize;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+pub use self::approval::ask;
 pub use self::markdown::Markdown;
 use super::output::{self, aside, styled};
 use crate::agent::{Caller, Engine, Event, Op, Outcome, Status, Update};
@@ -27,9 +29,10 @@ pub enum Mode {
     Script,
 }
 
-pub async fn take_turn(engine: &Arc<Engine>, id: Uuid, op: Op, caller: Caller, mode: Mode) -> Result<Outcome> {
-    let listen = |kind| signal(kind).map_err(|error| Code::Io.error(error));
-    let (mut interrupt, stop) = (listen(SignalKind::interrupt())?, CancellationToken::new());
+pub async fn take_turn(engine: &Arc<Engine>, id: Uuid, op: Op, mut caller: Caller, mode: Mode) -> Result<Outcome> {
+    let (mut interrupt, stop) = (ctrl_c()?, CancellationToken::new());
+    // This process may not be there for the rest of a pipeline.
+    caller.drives_run = true;
     let mut updates = engine.start(id, op, caller.until(stop.clone())).await?;
     let (mut outcome, mut view) = (Outcome::default(), View { mode, markdown: Markdown::default(), spinner: None });
     view.wait("Thinking");
@@ -45,6 +48,10 @@ pub async fn take_turn(engine: &Arc<Engine>, id: Uuid, op: Op, caller: Caller, m
             }
         }
     }
+}
+
+pub fn ctrl_c() -> Result<Signal> {
+    signal(SignalKind::interrupt()).map_err(|error| Code::Io.error(error))
 }
 
 /// A call in one line: its name and its main argument.
@@ -88,6 +95,7 @@ impl View {
                 ));
             }
             Event::Notice { message } => remark(message),
+            Event::SkillRead { name } => remark(&format!("Using the skill `{name}`.")),
             Event::Compacted { .. } => remark("Earlier messages were summarised for the model."),
             Event::Done { status: Status::Cancelled } if self.mode == Mode::Live => return remark("Cancelled."),
             Event::Done { .. } => return,

@@ -10,7 +10,6 @@ use crate::connectors::entry::is_on_this_machine;
 use crate::egress::{Reach, read_capped};
 use crate::error::{Code, Result};
 use crate::secrets::Author;
-use crate::settings::config::Network;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -24,11 +23,8 @@ pub struct Client {
 impl Client {
     fn admit(&self, url: &Url) -> Result<Reach> {
         let SignIn { settings, author, .. } = &self.sign_in;
-        let reach = settings.pins().admit_connector_url(url)?;
+        let reach = settings.admit_url("connector", url)?;
         match author {
-            _ if settings.network == Network::None => {
-                Err(Code::Forbidden.error("there is no sign-in under `network: none`"))
-            }
             Author::Operator => Ok(Reach::Private),
             _ if url.scheme() == "https" || (is_on_this_machine(url) && is_on_this_machine(&self.sign_in.url)) => {
                 Ok(reach)

@@ -11,16 +11,18 @@ use crate::audit::Actor;
 use crate::error::Result;
 use crate::gateway::App;
 use crate::gateway::request::{JsonBody, Paging};
-use crate::manage::agents::{self, AgentView, ToolView};
+use crate::manage::agents::{self, ToolView};
+use crate::manage::authored::FileView;
 use crate::manage::notebooks::{self, Notes};
-use crate::plugins::agents::{AgentSummary, list};
+use crate::plugins::Summary;
+use crate::plugins::agents::list;
 use crate::store::Page;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct NewAgent {
-    /// The agent's file.
-    yaml: String,
+pub struct NewFile {
+    /// The whole file.
+    pub yaml: String,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -31,25 +33,25 @@ pub struct ForAgent {
 }
 
 /// List the agents
-#[utoipa::path(get, path = "/api/agents", tag = "agents", params(Paging), responses((status = 200, description = "A page", body = Page<AgentSummary>)))]
-pub async fn list_agents(State(app): State<App>, Query(paging): Query<Paging>) -> Result<Json<Page<AgentSummary>>> {
+#[utoipa::path(get, path = "/api/agents", tag = "agents", params(Paging), responses((status = 200, description = "A page", body = Page<Summary>)))]
+pub async fn list_agents(State(app): State<App>, Query(paging): Query<Paging>) -> Result<Json<Page<Summary>>> {
     paging.of(list(&app.services).await?).map(Json)
 }
 
 /// Show an agent
-#[utoipa::path(get, path = "/api/agents/{name}", tag = "agents", responses((status = 200, description = "The agent", body = AgentView)))]
-pub async fn show_agent(State(app): State<App>, Path(name): Path<String>) -> Result<Json<AgentView>> {
+#[utoipa::path(get, path = "/api/agents/{name}", tag = "agents", responses((status = 200, description = "The agent", body = FileView)))]
+pub async fn show_agent(State(app): State<App>, Path(name): Path<String>) -> Result<Json<FileView>> {
     agents::show(&app.services, &name).await.map(Json)
 }
 
 /// Add or replace one of the user's own agents
-#[utoipa::path(put, path = "/api/agents/{name}", tag = "agents", request_body = NewAgent, responses((status = 200, description = "The agent", body = AgentView)))]
+#[utoipa::path(put, path = "/api/agents/{name}", tag = "agents", request_body = NewFile, responses((status = 200, description = "The agent", body = FileView)))]
 pub async fn save_agent(
     State(app): State<App>,
     Extension(actor): Extension<Actor>,
     Path(name): Path<String>,
-    JsonBody(new): JsonBody<NewAgent>,
-) -> Result<Json<AgentView>> {
+    JsonBody(new): JsonBody<NewFile>,
+) -> Result<Json<FileView>> {
     agents::save(&app.services, actor, &name, new.yaml, true).await?;
     agents::show(&app.services, &name).await.map(Json)
 }

@@ -125,8 +125,8 @@ pub async fn enable_tools(
 
 /// List the catalog, core entries first
 #[utoipa::path(get, path = "/api/catalog", tag = "connectors", params(Paging), responses((status = 200, description = "A page", body = Page<Listing>)))]
-pub async fn list_catalog(Query(paging): Query<Paging>) -> Result<Json<Page<Listing>>> {
-    paging.of(catalog::listings()).map(Json)
+pub async fn list_catalog(State(app): State<App>, Query(paging): Query<Paging>) -> Result<Json<Page<Listing>>> {
+    paging.of(catalog::all(&app.services).await?).map(Json)
 }
 
 /// Add a connector by catalog name, URL or package

@@ -6,9 +6,12 @@ mod connectors;
 mod files;
 mod hub;
 mod models;
+mod pipelines;
+mod plugins;
 mod records;
 mod sessions;
 mod settings;
+mod skills;
 
 use axum::handler::Handler;
 use axum::routing::{MethodFilter, on};
@@ -47,6 +50,11 @@ operations! {
         list_connector_tools, enable_tools, list_catalog, install, import;
     clients: list_clients, add_client, show_token, revoke_client, find_tool, activity;
     hub: issue_hub_token, revoke_hub_tokens;
+    skills: list_skills, show_skill, save_skill, remove_skill;
+    plugins: list_plugins, search_plugins, install_plugin, show_plugin, change_plugin, update_plugin, remove_plugin,
+        set_plugin_setting, unset_plugin_setting;
+    pipelines: list_pipelines, show_pipeline, save_pipeline, remove_pipeline, start_run, list_runs, show_run, resume_run,
+        cancel_run, delete_run;
     records: usage, audit;
     self: openapi;
 }

@@ -20,7 +20,7 @@ use super::credentials::Pass;
 use crate::audit::{Actor, Audit};
 use crate::connectors::oauth::{self, Callback};
 use crate::error::{Code, Result};
-use crate::plugins::agents::{self, AgentSummary};
+use crate::plugins::{Summary, agents};
 
 #[derive(Template)]
 #[template(path = "login.html")]
@@ -33,7 +33,7 @@ struct LoginPage<'a> {
 #[template(path = "chat.html")]
 struct ChatPage<'a> {
     base: &'a str,
-    agents: Vec<AgentSummary>,
+    agents: Vec<Summary>,
     default_agent: String,
     /// Why a message could not be answered just now.
     problem: Option<String>,

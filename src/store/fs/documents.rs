@@ -45,6 +45,10 @@ fn read(root: &Path, path: &str) -> Result<Option<Bytes>> {
 
 #[async_trait]
 impl DocumentPort for Folder {
+    fn root(&self) -> Option<&Path> {
+        Some(&self.0)
+    }
+
     /// One `stat`, made in place: it is on the path of every call to the MCP gateway.
     async fn stamp(&self, path: &str) -> Result<String> {
         let file = self.0.join(path);

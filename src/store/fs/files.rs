@@ -2,13 +2,16 @@
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use bytes::Bytes;
-use tempfile::NamedTempFile;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use tempfile::{NamedTempFile, TempDir};
 
 use crate::error::{IoContext, Result};
+use crate::store::Tree;
 
 const TEMPORARY: &str = ".muaz-tmp-";
 
@@ -57,6 +60,56 @@ pub fn remove(path: &Path) -> Result<bool> {
     Ok(if_present(removed).at("remove", path)?.is_some())
 }
 
+/// Writes files into a new temporary directory in `dir`. Stores keep no modes, so content decides what may be run.
+pub fn stage_tree(dir: &Path, tree: &Tree) -> Result<TempDir> {
+    create_dir(dir)?;
+    let staged =
+        tempfile::Builder::new().prefix(TEMPORARY).permissions(PermissionsExt::from_mode(0o700)).tempdir_in(dir);
+    let (staged, mut written) = (staged.at("write in", dir)?, std::collections::BTreeSet::new());
+    for (path, bytes) in tree {
+        let (path, mode) = (staged.path().join(path), if is_program(bytes) { 0o700 } else { 0o600 });
+        let folder = path.parent().unwrap_or(dir);
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+        let file = made.and_then(|()| File::options().write(true).create_new(true).mode(mode).open(&path));
+        file.and_then(|mut file| file.write_all(bytes)).at("write", &path)?;
+        written.extend(path.ancestors().take_while(|above| *above != dir).map(PathBuf::from));
+    }
+    written.iter().try_for_each(|path| inherit_owner(path))?;
+    // Once all are written, so that the filesystem can commit them together.
+    written.iter().try_for_each(|path| File::open(path).and_then(|file| file.sync_all()).at("sync", path))?;
+    Ok(staged)
+}
+
+pub fn is_program(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"#!") || infer::app::is_elf(bytes) || infer::app::is_mach(bytes)
+}
+
+/// Puts files in the place of a directory under the store's `root`, in one step. Its file `keep` is carried over.
+pub(in crate::store) fn replace_dir(dir: &Path, tree: &Tree, keep: &str, root: &Path) -> Result<()> {
+    let left_by_crashes =
+        entries(root)?.into_iter().filter(|path| is_temporary(path) && is_older(path, Duration::from_secs(3600)));
+    left_by_crashes.into_iter().try_for_each(|path| remove(&path).map(drop))?;
+    let staged = stage_tree(root, tree)?;
+    create_dir(dir.parent().unwrap_or(root))?;
+    let _lock = Lock::dir(root)?;
+    if let Some(kept) = read(&dir.join(keep))? {
+        replace(&staged.path().join(keep), &kept)?;
+    }
+    let flags = if dir.symlink_metadata().is_ok() { RenameFlags::EXCHANGE } else { RenameFlags::empty() };
+    renameat_with(CWD, staged.path(), CWD, dir, flags).map_err(io::Error::from).at("replace", dir)?;
+    sync_parent(dir)
+}
+
+/// Removes a directory in one step, by way of a temporary one in `beside`.
+pub fn discard(dir: &Path, beside: &Path) -> Result<()> {
+    let bin = stage_tree(beside, &Tree::new())?;
+    if_present(std::fs::rename(dir, bin.path().join("old"))).at("remove", dir)?.map_or(Ok(()), |()| sync_parent(dir))
+}
+
+pub fn is_older(path: &Path, age: Duration) -> bool {
+    path.symlink_metadata().and_then(|found| found.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|own| own > age))
+}
+
 pub(super) fn temporary_in(dir: &Path) -> Result<NamedTempFile> {
     let file = tempfile::Builder::new().prefix(TEMPORARY).tempfile_in(dir).at("write in", dir)?;
     inherit_owner(file.path()).map(|()| file)
@@ -72,7 +125,7 @@ pub(super) fn inherit_owner(path: &Path) -> Result<()> {
     }
 }
 
-pub(super) fn is_temporary(path: &Path) -> bool {
+pub fn is_temporary(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(TEMPORARY.as_bytes()))
 }
 

@@ -1,0 +1,3 @@
+name: builtin
+version: 1.0.0
+description: What comes inside muaz

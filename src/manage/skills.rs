@@ -1,0 +1,152 @@
+//! Listing, showing, saving and removing skills. Only the user's own plugin is ever written.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use futures_util::future::try_join_all;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::authored;
+use crate::audit::Actor;
+use crate::error::{Error, Result};
+use crate::plugins::skills::{FILE, Found, Place, Standing};
+use crate::plugins::{Folder, LOCAL, Plugin, check_name, install};
+use crate::services::Services;
+use crate::settings::yaml;
+use crate::tools::Grant;
+use crate::workspace::Workspace;
+
+#[derive(Serialize, ToSchema)]
+pub struct SkillSummary {
+    pub name: String,
+    /// `project`, or its plugin's name.
+    pub source: String,
+    pub path: String,
+    pub description: String,
+    pub allowed_tools: String,
+    /// Another of the same name takes precedence.
+    pub hidden: bool,
+    /// Why it does not load.
+    pub error: Option<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct SkillView {
+    #[serde(flatten)]
+    pub summary: SkillSummary,
+    /// Its `SKILL.md`.
+    pub markdown: String,
+}
+
+/// `dir` is the project whose own skills count; without it, the one that a new session would have.
+pub async fn list(services: &Services, dir: Option<&Path>) -> Result<Vec<SkillSummary>> {
+    let places = places(services, dir).await?;
+    let found = try_join_all(places.iter().map(|place| place.list(services))).await?.into_iter().flatten();
+    let (mut names, mut files) = (HashSet::new(), HashSet::new());
+    // One that links lead to from two places is listed once.
+    let distinct = found.filter(|found| {
+        let real = found.place.folder.on_disk().and_then(|dir| dir.join(&found.name).join(FILE).canonicalize().ok());
+        real.is_none_or(|real| files.insert((found.name.clone(), real)))
+    });
+    let summaries = distinct.map(|found| SkillSummary {
+        hidden: found.front.is_ok() && !names.insert(found.name.clone()),
+        ..summary(&found)
+    });
+    let mut all: Vec<SkillSummary> = summaries.collect();
+    all.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(all)
+}
+
+pub async fn show(services: &Services, name: &str, dir: Option<&Path>) -> Result<SkillView> {
+    let found = find(services, name, dir).await?;
+    Ok(SkillView { summary: summary(&found), markdown: found.content })
+}
+
+/// The one of that name that takes precedence, even if it is broken.
+pub async fn find(services: &Services, name: &str, dir: Option<&Path>) -> Result<Found> {
+    let missing =
+        || Error::not_found(format_args!("there is no skill `{name}`")).hint("`muaz skills list` shows them all");
+    Found::all(services, &places(services, dir).await?, name).await?.into_iter().next().ok_or_else(missing)
+}
+
+/// A new skill's `SKILL.md`.
+pub fn template(name: &str, description: &str, instructions: &str) -> Result<String> {
+    let front = yaml::render(&serde_json::json!({"name": name, "description": description.trim()}))?;
+    Ok(format!("---\n{front}---\n\n{}\n", instructions.trim()))
+}
+
+/// Saves a `SKILL.md` that loads. With `replace` off, one of the user's own with that name is an error.
+/// The user's first version of a plugin's skill begins with that skill's other files.
+pub async fn save(services: &Services, actor: Actor, name: &str, markdown: String, replace: bool) -> Result<()> {
+    yaml::decode(FILE, markdown.as_bytes())?;
+    let new = Place::in_plugin(&Plugin::local(services), "skills").holding(name, markdown, None);
+    new.front.as_ref().map_err(Error::clone)?;
+    let places = Place::all(services, &Plugin::active(services).await?, None);
+    let original = Found::all(services, &places, name).await?.into_iter().next();
+    if let Some(original) = original.filter(|original| replace && original.place.source != LOCAL) {
+        for (path, bytes) in
+            original.place.folder.join(name).tree(services).await?.iter().filter(|(path, _)| *path != FILE)
+        {
+            services.store.documents.put(&format!("{}/{path}", own_folder(name)), bytes).await?;
+        }
+    }
+    let saved = authored::put(services, &new.location(), new.content.as_bytes(), ("skill", name), replace).await;
+    services.audited(actor, "skill.save", name, saved).await
+}
+
+pub async fn remove(services: &Services, actor: Actor, name: &str) -> Result<()> {
+    check_name("skill", name)?;
+    let (own, folder) = (Place::in_plugin(&Plugin::local(services), "skills"), own_folder(name));
+    own.find(services, name)
+        .await?
+        .ok_or_else(|| Error::not_found(format_args!("you have no skill of your own named `{name}`")))?;
+    let removed = match own.folder {
+        Folder::Disk(_) => services.store.documents.replace_folder(&folder, None, FILE).await,
+        _ => install::delete_under(services, &format!("{folder}/"), |_| true).await,
+    };
+    services.audited(actor, "skill.remove", name, removed).await
+}
+
+fn own_folder(name: &str) -> String {
+    format!("plugins/{LOCAL}/skills/{name}")
+}
+
+async fn places(services: &Services, dir: Option<&Path>) -> Result<Vec<Place>> {
+    let (settings, plugins) = tokio::try_join!(services.settings(), Plugin::active(services))?;
+    let project = match Workspace::open(&services.deployment, &settings, dir) {
+        Err(_) if dir.is_none() => None,
+        opened => Some(opened?),
+    };
+    Ok(Place::all(services, &plugins, project.as_ref()))
+}
+
+pub(super) fn summary(found: &Found) -> SkillSummary {
+    let mut warnings = Vec::from_iter(found.incompatibility());
+    if let Ok(front) = &found.front {
+        if !front.name.is_empty() && front.name != found.name {
+            warnings
+                .push(format!("skill `{}` calls itself `{}`; agents name it by its folder", found.name, front.name));
+        }
+        let unread = Grant::parse_each(&front.allowed_tools).into_iter().filter_map(Result::err);
+        warnings.extend(unread.map(|error| format!("skill `{}`: left out of `allowed-tools`: {error}", found.name)));
+        if found.standing() == Standing::Untrusted && !front.allowed_tools.is_empty() {
+            warnings.push(format!(
+                "skill `{}`: `allowed-tools` counts only once `{}` is trusted",
+                found.name, found.place.source
+            ));
+        }
+    }
+    let front = found.front.as_ref();
+    SkillSummary {
+        name: found.name.clone(),
+        source: found.place.source.clone(),
+        path: found.location(),
+        description: front.map(|front| front.description.clone()).unwrap_or_default(),
+        allowed_tools: front.map(|front| front.allowed_tools.clone()).unwrap_or_default(),
+        hidden: false,
+        error: front.err().map(Error::to_string),
+        warnings,
+    }
+}
