@@ -16,7 +16,13 @@ def failure(**request):
     raise AssertionError(f"no error from {request}")
 
 
-assert [model.id for model in client.models.list()] == ["starter"]
+assert [model.id for model in client.models.list()] == [
+    "codebase",
+    "review-bugs",
+    "review-report",
+    "review-security",
+    "starter",
+]
 assert client.models.retrieve("starter").id == "starter"
 
 whole = client.chat.completions.create(model="starter", messages=messages)

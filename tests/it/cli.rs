@@ -104,7 +104,7 @@ async fn agents_are_created_edited_and_listed_even_beside_a_broken_one() {
     assert_has(error, "Your text is kept in");
 
     let agents = home.json("agents list").await;
-    assert_eq!([0, 1, 2, 3].map(|at| &agents[at]["name"]), ["broken", "starter", "triage", "@builtin/starter"]);
+    assert_eq!([0, 1, 2, 7].map(|at| &agents[at]["name"]), ["broken", "starter", "triage", "@builtin/starter"]);
     assert_has(&agents[0]["error"], "plugins/local/agents/broken.yaml:3");
     assert_eq!(agents[2]["description"], "Sorts: things");
     home.model.script([says("ok")]);
