@@ -58,6 +58,9 @@ struct Children {
     /// The processes and threads of one tenant
     #[arg(long, value_name = "N", default_value_t = 256, value_parser = value_parser!(u64).range(16..))]
     max_processes: u64,
+    /// The requests and streams that one tenant may have open
+    #[arg(long, value_name = "N", default_value_t = 1024, value_parser = value_parser!(u16).range(1..))]
+    max_requests: u16,
     /// The UIDs that tenants get, or `none` [default: 1900000000-1999999999, if the hub is root]
     #[arg(long, value_name = "FIRST-LAST")]
     uids: Option<Uids>,
@@ -119,9 +122,17 @@ pub async fn run(mut deployment: Deployment, args: Args) -> Result<()> {
             say!("Revoked every hub token of `{scope}`.");
         }
         None => {
-            let Children { idle_secs, max_live, workspaces, memory_mb, max_processes, uids } = args.children;
+            let Children { idle_secs, max_live, workspaces, memory_mb, max_processes, max_requests, uids } =
+                args.children;
             let (idle, max_live) = (Duration::from_secs(idle_secs.into()), max_live as usize);
-            let policy = Policy { idle, max_live, memory_mb, max_processes, uids: uids.unwrap_or_default() };
+            let policy = Policy {
+                idle,
+                max_live,
+                memory_mb,
+                max_processes,
+                max_requests: max_requests.into(),
+                uids: uids.unwrap_or_default(),
+            };
             deployment.workspaces_dir = workspaces.or(deployment.workspaces_dir);
             let port = args.port.or(deployment.port).unwrap_or_else(|| Config::default().port);
             let placement = args.upstream.map_or(Placement::Local(policy), Placement::Upstream);

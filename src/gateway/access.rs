@@ -116,7 +116,7 @@ impl Shared {
     /// Stores what the operator's commands need to know of a hub's user, without holding up the request.
     fn remember(self: &Arc<Self>, visitor: &Visitor) {
         let (email, workspaces) = (visitor.email.clone(), self.services.deployment.workspaces_dir.clone());
-        if (email.is_none() && workspaces.is_none()) || !lock(&self.remembered).insert(email.clone()) {
+        if !lock(&self.remembered).insert(email.clone()) {
             return;
         }
         let (app, held) = (self.clone(), self.engine.hold());
@@ -125,7 +125,14 @@ impl Shared {
                 record.email = email.clone().or(record.email.take());
                 record.workspaces = workspaces.clone().or(record.workspaces.take());
             };
-            if let Err(error) = Record::change(&app.services.store, change).await {
+            // The scope's own record is made in any case, as that is how this process would learn of a purge.
+            let store = &app.services.store;
+            if let Err(error) = async {
+                store.admit_write().await?;
+                Record::change(store, change).await
+            }
+            .await
+            {
                 tracing::warn!("the user's email and workspace were not noted: {error}");
                 lock(&app.remembered).remove(&email);
             }

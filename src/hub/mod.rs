@@ -159,14 +159,16 @@ async fn pass_on(State(app): State<App>, request: Request) -> Result<Response> {
     let (scope, visitor) = app.identify(request.headers()).await?;
     authorize(visitor.role, request.uri().path())?;
     let (passing, assertion) = (app.passing.token(), || visitor.assert(&app.deployment.keys, &scope));
-    let response = match &app.gateways {
-        Gateways::Upstream(upstream) => upstream.send(&scope, forward::request(request, assertion()?)?).await,
-        Gateways::Local(tenants) => {
-            let connection = Operation::internal("connect", &REACHING).watch(tenants.connect(&scope)).await?;
-            forward::send(connection, forward::request(request, assertion()?)?).await
+    match &app.gateways {
+        Gateways::Upstream(upstream) => {
+            forward::response(&scope, upstream.send(&scope, forward::request(request, assertion()?)?).await, passing)
         }
-    };
-    forward::response(&scope, response, passing)
+        Gateways::Local(tenants) => {
+            let (connection, place) = Operation::internal("connect", &REACHING).watch(tenants.connect(&scope)).await?;
+            let response = forward::send(connection, forward::request(request, assertion()?)?).await;
+            forward::response(&scope, response, (passing, place))
+        }
+    }
 }
 
 impl Shared {

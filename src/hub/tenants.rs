@@ -13,8 +13,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::process::Child;
-use tokio::sync::Notify;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -37,6 +37,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const LAST_WRITES: Duration = Duration::from_millis(1900);
 
 static LIVE: Gauge = Gauge::new("muaz.hub.gateways.live", "Gateways that are running");
+static IDLE: Gauge = Gauge::new("muaz.hub.gateways.idle", "Running gateways with no request and no turn");
 static STARTS: Counter = Counter::new("muaz.hub.gateway.starts", "Gateways that have been started");
 static FAILURES: Counter = Counter::new("muaz.hub.gateway.failures", "Gateways that crashed or did not start");
 static EVICTIONS: Counter = Counter::new("muaz.hub.gateway.evictions", "Idle gateways that made way for another");
@@ -47,6 +48,7 @@ pub struct Policy {
     pub max_live: usize,
     pub memory_mb: u64,
     pub max_processes: u64,
+    pub max_requests: usize,
     pub uids: Uids,
 }
 
@@ -66,7 +68,25 @@ pub struct Tenants {
 struct Live {
     id: u64,
     arrivals: UnboundedSender<OwnedFd>,
-    idle_since: Option<Instant>,
+    idle_since: Option<IdleSince>,
+    /// Each request holds open files of the hub, which all tenants need.
+    requests: Arc<Semaphore>,
+}
+
+/// Counted for as long as it lasts.
+struct IdleSince(Instant);
+
+impl IdleSince {
+    fn now() -> Self {
+        IDLE.add(1);
+        Self(Instant::now())
+    }
+}
+
+impl Drop for IdleSince {
+    fn drop(&mut self) {
+        IDLE.add(-1);
+    }
 }
 
 impl Tenants {
@@ -87,20 +107,20 @@ impl Tenants {
             tracing::warn!("tenants get no shell and no stdio connectors: {}", error.message);
         }
         let users = Users::new(&deployment, policy.uids.clone())?;
-        LIVE.set(0);
+        [&LIVE, &IDLE].iter().for_each(|gauge| gauge.set(0));
         [&STARTS, &FAILURES, &EVICTIONS, &REFUSALS].iter().for_each(|counter| counter.add(0));
         let (live, room, draining, keepers, started) = Default::default();
         Ok(Arc::new(Self { deployment, policy, users, live, room, draining, keepers, started }))
     }
 
-    /// A connection on which the scope's gateway is waiting for a request.
-    pub async fn connect(self: &Arc<Self>, scope: &Scope) -> Result<UnixStream> {
+    /// A connection on which the scope's gateway is waiting for a request, and that request's place among the tenant's.
+    pub async fn connect(self: &Arc<Self>, scope: &Scope) -> Result<(UnixStream, OwnedSemaphorePermit)> {
         // Nothing has been sent yet, so a gateway that turns out to be dead costs only a second try.
         for _ in 0..2 {
             let (mut near, far) = socket_pair().map_err(|error| Code::Io.error(error))?;
-            let id = self.hand_over(scope, far).await?;
+            let (id, place) = self.hand_over(scope, far).await?;
             if let Ok(Ok(_)) = timeout(PATIENCE, near.read_u8()).await {
-                return Ok(near);
+                return Ok((near, place));
             }
             self.dismiss(scope, id, |_| true);
         }
@@ -114,7 +134,7 @@ impl Tenants {
         self.keepers.wait().await;
     }
 
-    async fn hand_over(self: &Arc<Self>, scope: &Scope, connection: OwnedFd) -> Result<u64> {
+    async fn hand_over(self: &Arc<Self>, scope: &Scope, connection: OwnedFd) -> Result<(u64, OwnedSemaphorePermit)> {
         let deadline = Instant::now() + WAIT_FOR_ROOM;
         loop {
             let room = self.room.notified();
@@ -123,12 +143,19 @@ impl Tenants {
                 if !all.contains_key(scope) && self.make_room(&mut all)? {
                     let ((arrivals, arrived), id) = (unbounded_channel(), self.started.fetch_add(1, Ordering::Relaxed));
                     self.keepers.spawn(self.clone().keep(scope.clone(), id, arrived));
-                    all.insert(scope.clone(), Live { id, arrivals, idle_since: None });
+                    let requests = Arc::new(Semaphore::new(self.policy.max_requests));
+                    all.insert(scope.clone(), Live { id, arrivals, idle_since: None, requests });
                 }
                 if let Some(live) = all.get_mut(scope) {
+                    let place = live.requests.clone().try_acquire_owned().map_err(|_| {
+                        Code::Unavailable.error(format_args!(
+                            "you have the most requests open that the hub allows, {}",
+                            self.policy.max_requests
+                        ))
+                    })?;
                     live.idle_since = None;
                     let _ = live.arrivals.send(connection);
-                    return Ok(live.id);
+                    return Ok((live.id, place));
                 }
             }
             if timeout_at(deadline, room).await.is_err() {
@@ -144,7 +171,7 @@ impl Tenants {
             return Err(super::shutting_down());
         }
         if all.len() >= self.policy.max_live {
-            let idle = all.iter().filter_map(|(scope, live)| Some((live.idle_since?, scope)));
+            let idle = all.iter().filter_map(|(scope, live)| Some((live.idle_since.as_ref()?.0, scope)));
             let Some(longest) = idle.min().map(|(_, scope)| scope.clone()) else { return Ok(false) };
             all.remove(&longest);
             EVICTIONS.add(1);
@@ -226,7 +253,7 @@ impl Tenants {
                     let mut all = lock(&self.live);
                     idle = taken == handed && arrivals.is_empty();
                     if let Some(live) = all.get_mut(scope).filter(|live| idle && live.id == id) {
-                        live.idle_since = Some(Instant::now());
+                        live.idle_since = Some(IdleSince::now());
                         self.room.notify_waiters();
                     }
                 }

@@ -185,7 +185,11 @@ fn refused_calls(plan: &Confinement) -> Outcome<BTreeMap<i64, Vec<SeccompRule>>>
             always.extend([libc::SYS_rt_sigqueueinfo, libc::SYS_rt_tgsigqueueinfo]);
         }
     }
-    if plan.tenant.is_some() {
+    if let Some(limits) = plan.tenant {
+        if !limits.own_uid {
+            // A watch passes Landlock, and would show the names of another tenant's files.
+            always.extend([libc::SYS_inotify_add_watch, libc::SYS_fanotify_mark]);
+        }
         // Tenants may share a UID, which is all that the kernel asks for before these act on another process.
         always.extend([libc::SYS_shmget, libc::SYS_shmat, libc::SYS_shmctl, libc::SYS_msgget, libc::SYS_semget]);
         for call in [

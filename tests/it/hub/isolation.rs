@@ -85,6 +85,9 @@ async fn with_a_shell(home: &Home, hub: &Gateway, alice: &Gateway, bob: &Neighbo
         format!("ls {root}/state.scopes/user%3abob/sessions"),
         format!("cat {root}/state.scopes/user%3aalice/config.yaml"),
         format!("cat {root}/mounted/key"),
+        format!(
+            "python3 -c 'import ctypes as c, os; l = c.CDLL(None, use_errno=True); l.inotify_add_watch(l.inotify_init(), b\"{workspace}\", 256); print(os.strerror(c.get_errno()))'"
+        ),
         "ls /proc".into(),
         "python3 -c 'import socket; socket.socket(socket.AF_UNIX)'".into(),
         format!("echo >/dev/tcp/{}", hub.url.trim_start_matches("http://").replace(':', "/")),
@@ -141,6 +144,24 @@ async fn nor_when_they_share_the_hubs_uid() {
 #[tokio::test]
 async fn nor_under_an_ordinary_user() {
     check(rustix::process::geteuid().is_root().then_some(NOBODY), "").await;
+}
+
+#[tokio::test]
+#[ignore = "needs Node.js, uv and the reference servers"]
+async fn npm_servers_and_uv_work_within_a_tenants_confinement_and_limits() {
+    let (npm, node, python) = (provided("TEST_NPM"), provided("TEST_NODE"), provided("TEST_PYTHON"));
+    let home = deployment().await.with("MUAZ_RUNTIME_DIR", npm.rsplit_once('/').unwrap().0);
+    let hub = hub(&home.with("PATH", &format!("{node}:/usr/bin:/bin")), "--uids none").await;
+    let alice = with_shell(&hub, "alice").await;
+    let uv = python.rsplit_once('/').unwrap().0;
+    alice.shell(&format!("{uv}/uv venv --offline env && env/bin/python -V")).await.unwrap();
+    assert_has(
+        alice.shell("mkdir app && cd app && npm init -y && npm exec --offline -c 'node -p 6*7'").await.unwrap(),
+        "\n42\n",
+    );
+    let server = json!({"name": "files", "command": "npx", "args": ["--offline", "--prefix", npm, "mcp-server-filesystem", "."]});
+    alice.ok("POST /api/connectors", server).await;
+    assert_eq!(alice.ok("POST /api/connectors/files/discover", Value::Null).await["tools"], 14);
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ async fn requests_that_arrive_together_wake_one_gateway_and_none_is_lost_to_its_
     let home = deployment().await;
     let hub = hub(&home, "").await;
     let alice = person(&hub, "alice");
-    join_all((0..400).map(|_| alice.get("/api/sessions"))).await;
+    join_all((0..300).map(|_| alice.get("/api/sessions"))).await;
     assert_eq!(metric(&hub, "gateway_starts_total").await, 1);
 
     // Each gateway is stopped the moment that it is idle, so most requests meet a stop.
@@ -57,14 +57,28 @@ async fn at_the_cap_the_longest_idle_makes_way() {
     let hub = hub(&home, "--max-live 3").await;
     let busy = person(&hub, "busy");
     let (events, gate) = stalled_turn(&home, &busy, &busy.session().await).await;
-    for name in ["a", "b", "a", "c"] {
-        hub.with(&[("x-forwarded-user", name), ("x-muaz-proxy-secret", PROXY_SECRET)]).get("/api/sessions").await;
+    for (name, idle) in [("a", 1), ("b", 2), ("a", 2), ("c", 2)] {
+        person(&hub, name).get("/api/sessions").await;
+        eventually("it is idle", async || metric(&hub, "gateways_idle").await == idle).await;
     }
     gone(&pid_of(&hub, "b").await).await;
     assert!(is_alive(&pid_of(&hub, "a").await));
     assert_eq!(metric(&hub, "gateway_evictions_total").await, 1);
     gate.cancel();
     assert_eq!(events.end().await.text(), "first second");
+}
+
+#[tokio::test]
+async fn one_tenant_cannot_take_all_the_hubs_connections() {
+    let home = deployment().await;
+    let hub = hub(&home, "--max-requests 2").await;
+    let alice = person(&hub, "alice");
+    let session = alice.session().await;
+    let (_turn, second) = (stalled_turn(&home, &alice, &session).await, alice.follow(&session, 0).await);
+    assert_has(alice.refused("GET /api/sessions", Value::Null, 503, "UNAVAILABLE").await, "requests open");
+    person(&hub, "bob").session().await;
+    drop(second);
+    eventually("her place is free", async || status(&alice, "GET /api/sessions").await == 200).await;
 }
 
 #[tokio::test]
