@@ -10,7 +10,7 @@ COPY . .
 # cargo goes by files' times, which COPY keeps: without the touch, older sources would get a cached, newer binary.
 RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,target=/src/target,sharing=locked \
-    touch src/lib.rs src/main.rs \
+    find src builtin build.rs -exec touch {} + \
     && cargo build --release --locked --features "${FEATURES}" \
     && cp target/release/muaz /muaz
 

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import sys
+import tomllib
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
@@ -55,7 +56,9 @@ def check_dockerfiles() -> None:
     plain, db = ((ROOT / name).read_text().splitlines()[1:] for name in ("Dockerfile", "Dockerfile.db"))
     differing = [second for first, second in zip(plain, db, strict=True) if first != second]
     assert differing == ['ARG FEATURES="mongodb,dynamodb,kms"']
-    crate = dict(re.findall(r'^([a-z-]+) = "(.*)"$', (ROOT / "Cargo.toml").read_text().split("\n\n")[0], re.MULTILINE))
+    crate = tomllib.loads((ROOT / "Cargo.toml").read_text())["package"]
+    needed = {f"!{path[1:]}" for path in crate["include"] if not path.startswith(("/README", "/LICENSE"))}
+    assert needed <= set((ROOT / ".dockerignore").read_text().split())
     assert f"ARG BUILD_IMAGE=rust:{crate['rust-version']}-" in "".join(plain)
     assert f"appVersion: {crate['version']}\n" in (ROOT / "helm/Chart.yaml").read_text()
     passed("the Dockerfiles agree with each other, and they and the chart with the crate")
