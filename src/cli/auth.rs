@@ -1,12 +1,10 @@
 //! `muaz auth`: from a preset to a profile that has answered.
 
-use std::num::NonZeroU32;
-
 use super::{ACTOR, output, prompt};
 use crate::agent::Engine;
 use crate::error::{Error, Result};
 use crate::manage::models;
-use crate::settings::models::{Kind, Profile, Source};
+use crate::settings::models::{Kind, Profile};
 use crate::settings::presets::{self, Preset};
 
 pub async fn run(engine: &Engine) -> Result<()> {
@@ -14,17 +12,12 @@ pub async fn run(engine: &Engine) -> Result<()> {
     let services = &engine.services;
     let presets = presets::list(services.deployment.local_model_access);
     let preset = &presets[prompt::choose("Provider", presets.iter().map(|preset| preset.label))?];
-    let mut profile = models::own(services, preset.name).await?.unwrap_or_else(|| Profile {
-        kind: preset.kind,
-        base_url: preset.base_url.clone(),
-        default_model: preset.default_model.unwrap_or_default().into(),
-        ..Profile::default()
-    });
+    let mut profile = models::own(services, preset.name).await?.unwrap_or_else(|| preset.profile());
     loop {
         ask(engine, preset, &mut profile).await?;
         let checked = async {
             let _spinner = output::spinner("Asking the model for one word");
-            engine.providers.try_model(&services.models().await?.admit(preset.name, &profile, Source::User)?).await
+            models::test_draft(engine, preset.name, &profile).await
         };
         let Err(error) = checked.await else { break };
         output::report(&Error { hint: None, ..error });
@@ -62,15 +55,18 @@ async fn ask(engine: &Engine, preset: &Preset, profile: &mut Profile) -> Result<
     };
     profile.api_key = optional(prompt::hidden(&question)?).or(profile.api_key.take());
 
-    let offered = if local { offered(engine, preset, profile).await.unwrap_or_default() } else { Vec::new() };
+    let offered =
+        if local { models::offered(engine, preset.name, profile).await.unwrap_or_default() } else { Vec::new() };
     profile.default_model = match &offered[..] {
         [] => prompt::line("Model", &profile.default_model)?,
         _ => offered[prompt::choose("Model", &offered)?].clone(),
     };
     if local {
-        // Ollama drops whatever does not fit, without an error, so muaz must know the real size.
-        let usual = if preset.name == "ollama" { 4096 } else { 32_768 };
-        let initial = profile.context_window.map_or(usual, NonZeroU32::get).to_string();
+        let initial = profile
+            .context_window
+            .or(preset.profile().context_window)
+            .map(|tokens| tokens.to_string())
+            .unwrap_or_default();
         profile.context_window = loop {
             match prompt::line("Context size that the server runs it with, in tokens", &initial)?
                 .replace([',', '_'], "")
@@ -82,9 +78,4 @@ async fn ask(engine: &Engine, preset: &Preset, profile: &mut Profile) -> Result<
         };
     }
     Ok(())
-}
-
-async fn offered(engine: &Engine, preset: &Preset, profile: &Profile) -> Result<Vec<String>> {
-    let unchosen = Profile { default_model: "any".into(), ..profile.clone() };
-    engine.providers.list_models(&engine.services.models().await?.admit(preset.name, &unchosen, Source::User)?).await
 }

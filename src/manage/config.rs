@@ -61,6 +61,16 @@ pub async fn set(services: &Services, actor: Actor, key: &str, value: Option<Val
     services.audited(actor, "config.set", key, save(services, actor, edit).await).await
 }
 
+/// Sets or removes several keys, all or none.
+pub async fn set_many(services: &Services, actor: Actor, changes: &[(String, Option<Value>)]) -> Result<()> {
+    if changes.is_empty() {
+        return Ok(());
+    }
+    let edit = |tree: &mut Tree| changes.iter().for_each(|(key, value)| keys::set(tree, key, value.clone()));
+    let named: Vec<&str> = changes.iter().map(|(key, _)| key.as_str()).collect();
+    services.audited(actor, "config.set", &named.join(", "), save(services, actor, edit).await).await
+}
+
 pub async fn replace(services: &Services, actor: Actor, config: Tree) -> Result<()> {
     let saved = save(services, actor, |tree| tree.clone_from(&config)).await;
     services.audited(actor, "config.set", FILE, saved).await

@@ -9,8 +9,10 @@ use utoipa::ToSchema;
 
 use crate::audit::{Actor, Audit};
 use crate::connectors::{Connectors, Memory, Tool};
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::mcp_gateway::ACTIVITY;
+use crate::mcp_gateway::clients::{Clients, Role};
+use crate::redact::Secret;
 use crate::services::Services;
 use crate::settings::ToolName;
 use crate::store::{Entry, Stream};
@@ -92,6 +94,15 @@ pub async fn set_enabled(connectors: &Connectors, actor: Actor, ids: &[String], 
         services.audited(actor, if on { "tool.enable" } else { "tool.disable" }, id, Ok(())).await?;
     }
     Ok(chosen.values().map(BTreeMap::len).sum())
+}
+
+/// A client's token, to be sent over the network, which the admin's never is.
+pub async fn client_token(services: &Services, clients: &Clients, actor: Actor, name: &str) -> Result<Secret> {
+    let client = clients.named(actor, name).await?;
+    if client.role == Role::Admin {
+        return Err(Code::Forbidden.error("the admin's token is never sent").hint("run `muaz token admin`"));
+    }
+    services.audited(actor, "client.token", name, clients.token(&client).await).await
 }
 
 /// The gateway's searches and calls among the audit log's last thousand records, newest first.

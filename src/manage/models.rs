@@ -5,14 +5,16 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::{edit_yaml, secrets};
+use crate::agent::Engine;
 use crate::audit::Actor;
 use crate::error::{Error, Result};
 use crate::plugins::check_name;
 use crate::plugins::{self, Kind};
 use crate::services::Services;
 use crate::settings::keys::{self, Tree};
-use crate::settings::models::{Binding, FILE, Models, ModelsFile, Profile, Source};
+use crate::settings::models::{Binding, FILE, Model, Models, ModelsFile, Profile, Source};
 use crate::settings::yaml;
+use crate::usage::Allowance;
 
 #[derive(Serialize, ToSchema)]
 pub struct ProfileView {
@@ -151,6 +153,29 @@ pub async fn remove(services: &Services, actor: Actor, name: &str) -> Result<()>
         }
     }
     Ok(())
+}
+
+/// Asks a saved profile's model for one word.
+pub async fn test(engine: &Engine, name: &str) -> Result<()> {
+    let models = engine.services.models().await?;
+    models.profile(name)?;
+    ask(engine, &models.model(name, None)?).await
+}
+
+/// The same for a profile that the user means to save.
+pub async fn test_draft(engine: &Engine, name: &str, profile: &Profile) -> Result<()> {
+    ask(engine, &engine.services.models().await?.admit(name, profile, Source::User)?).await
+}
+
+/// The models that such a profile's endpoint has.
+pub async fn offered(engine: &Engine, name: &str, profile: &Profile) -> Result<Vec<String>> {
+    let unchosen = Profile { default_model: "any".into(), ..profile.clone() };
+    engine.providers.list_models(&engine.services.models().await?.admit(name, &unchosen, Source::User)?).await
+}
+
+async fn ask(engine: &Engine, model: &Model) -> Result<()> {
+    Allowance::load(&engine.services.store, engine.services.settings().await?.budget).await?.check()?;
+    engine.providers.try_model(model).await
 }
 
 /// `change` is given the file, and the models as they stand before it.

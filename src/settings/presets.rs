@@ -1,10 +1,13 @@
 //! The providers that muaz can set up from a name.
 
+use std::num::NonZeroU32;
+
 use serde::Serialize;
 use url::Url;
 use utoipa::ToSchema;
 
 use super::models::Kind::{self, Anthropic, Bedrock, OpenAi, OpenAiCompatible};
+use super::models::Profile;
 use crate::deployment::LocalModelAccess;
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -73,6 +76,21 @@ const LOCAL: [(&str, &str, u16); 4] = [
     ("llama-cpp", "llama.cpp", 8080),
     ("vllm", "vLLM", 8000),
 ];
+
+impl Preset {
+    /// What a new profile begins as.
+    pub fn profile(&self) -> Profile {
+        // Ollama drops whatever does not fit, without an error, so muaz must know the real size.
+        let local_window = if self.name == "ollama" { 4096 } else { 32_768 };
+        Profile {
+            kind: self.kind,
+            base_url: self.base_url.clone(),
+            default_model: self.default_model.unwrap_or_default().into(),
+            context_window: NonZeroU32::new(local_window).filter(|_| self.key_variable.is_none()),
+            ..Profile::default()
+        }
+    }
+}
 
 pub fn list(access: LocalModelAccess) -> Vec<Preset> {
     let vendors = VENDORS.iter().map(|vendor| Preset {

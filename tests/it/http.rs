@@ -78,7 +78,7 @@ async fn signing_in_gives_a_cookie_that_any_process_of_the_scope_takes_under_a_s
         let cookie = cookie.split(';').next().unwrap();
         let page = get(&other, "/").header("cookie", cookie).send().await.unwrap();
         assert_has(page.headers()["content-security-policy"].to_str().unwrap(), "default-src 'none'");
-        assert_has(page.text().await.unwrap(), "src=\"/a/b/static/chat.js\"");
+        assert_has(page.text().await.unwrap(), "src=\"/a/b/static/");
         assert_eq!(get(&other, "/a/b/api/sessions").header("cookie", cookie).send().await.unwrap().status(), 200);
 
         let stranger = home.with("MUAZ_SCOPE", "other").with("MUAZ_GATEWAY_TOKEN", token.trim()).gateway().await;

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::gateway::App;
 use crate::gateway::request::{JsonBody, Paging};
 use crate::manage::gateway_tools;
-use crate::mcp_gateway::clients::{Client, Grant, Role};
+use crate::mcp_gateway::clients::{Client, Grant};
 use crate::ranking::{self, Found};
 use crate::store::{Entry, Page};
 
@@ -44,13 +44,7 @@ pub async fn show_token(
     Extension(actor): Extension<Actor>,
     Path(name): Path<String>,
 ) -> Result<Json<Token>> {
-    let client = app.mcp.clients.named(actor, &name).await?;
-    if client.role == Role::Admin {
-        return Err(crate::error::Code::Forbidden
-            .error("the admin's token is never sent")
-            .hint("run `muaz token admin`"));
-    }
-    let token = app.services.audited(actor, "client.token", &name, app.mcp.clients.token(&client).await).await?;
+    let token = gateway_tools::client_token(&app.services, &app.mcp.clients, actor, &name).await?;
     Ok(Json(Token { token: token.expose().into() }))
 }
 

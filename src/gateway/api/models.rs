@@ -71,10 +71,7 @@ pub async fn remove_profile(
 /// Check a profile, by asking its model for one word
 #[utoipa::path(post, path = "/api/models/{name}/test", tag = "models", responses((status = 204, description = "The model answered")))]
 pub async fn test_profile(State(app): State<App>, Path(name): Path<String>) -> Result<StatusCode> {
-    let models = app.services.models().await?;
-    models.profile(&name)?;
-    crate::usage::Allowance::load(&app.services.store, app.services.settings().await?.budget).await?.check()?;
-    app.engine.providers.try_model(&models.model(&name, None)?).await.map(|()| StatusCode::NO_CONTENT)
+    models::test(&app.engine, &name).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// List the providers that muaz knows

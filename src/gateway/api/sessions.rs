@@ -14,7 +14,7 @@ use crate::agent::{Caller, Decision, EventView, Op, SessionView, Update, Updates
 use crate::audit::Actor;
 use crate::error::{Error, Result};
 use crate::gateway::request::{JsonBody, Paging, session_id};
-use crate::gateway::{App, reply, ui};
+use crate::gateway::{App, reply};
 use crate::providers::Image;
 use crate::store::{Page, SessionInfo};
 
@@ -59,13 +59,6 @@ pub struct NewDecision {
 pub struct Cancelled {
     /// False if there was nothing to cancel.
     cancelled: bool,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct Rendering {
-    /// Adds `html`, the sanitized rendering of its Markdown, to each of the assistant's messages.
-    html: Option<bool>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -117,31 +110,29 @@ pub async fn delete_session(
 }
 
 /// Send a message, and stream the turn
-#[utoipa::path(post, path = "/api/sessions/{id}/messages", tag = "turns", params(Rendering), request_body = NewMessage, responses((status = 200, description = "The turn's events", content_type = "text/event-stream")))]
+#[utoipa::path(post, path = "/api/sessions/{id}/messages", tag = "turns", request_body = NewMessage, responses((status = 200, description = "The turn's events", content_type = "text/event-stream")))]
 pub async fn send_message(
     State(app): State<App>,
     Extension(actor): Extension<Actor>,
     Path(id): Path<String>,
-    Query(rendering): Query<Rendering>,
     JsonBody(new): JsonBody<NewMessage>,
 ) -> Result<Response> {
     let images =
         new.images.iter().flatten().map(|(NewImage::Text(data) | NewImage::Object { data })| Image::from_text(data));
     let op = Op::Message { images: images.collect::<Result<_>>()?, text: new.text };
-    Ok(stream(app.engine.start(session_id(&id)?, op, Caller::attended(actor)).await?, &rendering))
+    Ok(stream(app.engine.start(session_id(&id)?, op, Caller::attended(actor)).await?))
 }
 
 /// Decide a pending approval, and stream the rest of the turn
-#[utoipa::path(post, path = "/api/sessions/{id}/approvals/{approval_id}", tag = "turns", params(Rendering), request_body = NewDecision, responses((status = 200, description = "The turn's events", content_type = "text/event-stream")))]
+#[utoipa::path(post, path = "/api/sessions/{id}/approvals/{approval_id}", tag = "turns", request_body = NewDecision, responses((status = 200, description = "The turn's events", content_type = "text/event-stream")))]
 pub async fn decide(
     State(app): State<App>,
     Extension(actor): Extension<Actor>,
     Path((id, approval_id)): Path<(String, String)>,
-    Query(rendering): Query<Rendering>,
     JsonBody(new): JsonBody<NewDecision>,
 ) -> Result<Response> {
     let op = Op::Decide { approval: approval_id, decision: new.decision };
-    Ok(stream(app.engine.start(session_id(&id)?, op, Caller::attended(actor)).await?, &rendering))
+    Ok(stream(app.engine.start(session_id(&id)?, op, Caller::attended(actor)).await?))
 }
 
 /// Cancel the running turn, or give up on a pending approval
@@ -161,19 +152,15 @@ pub async fn compact(
     Extension(actor): Extension<Actor>,
     Path(id): Path<String>,
 ) -> Result<Response> {
-    Ok(stream(
-        app.engine.start(session_id(&id)?, Op::Compact, Caller::attended(actor)).await?,
-        &Rendering { html: None },
-    ))
+    Ok(stream(app.engine.start(session_id(&id)?, Op::Compact, Caller::attended(actor)).await?))
 }
 
 /// Replay events, then follow a running turn to its end
-#[utoipa::path(get, path = "/api/sessions/{id}/events", tag = "turns", params(Place, Rendering), responses((status = 200, description = "The events", content_type = "text/event-stream")))]
+#[utoipa::path(get, path = "/api/sessions/{id}/events", tag = "turns", params(Place), responses((status = 200, description = "The events", content_type = "text/event-stream")))]
 pub async fn follow(
     State(app): State<App>,
     Path(id): Path<String>,
     Query(place): Query<Place>,
-    Query(rendering): Query<Rendering>,
     headers: HeaderMap,
 ) -> Result<Response> {
     let last = headers.get("last-event-id").filter(|last| !last.is_empty()).map(|last| {
@@ -183,16 +170,12 @@ pub async fn follow(
             .ok_or_else(|| Error::invalid("Last-Event-ID must be an event's number"))
     });
     let after = last.transpose()?.or(place.after).unwrap_or(0);
-    Ok(stream(app.engine.follow(session_id(&id)?, after).await?, &rendering))
+    Ok(stream(app.engine.follow(session_id(&id)?, after).await?))
 }
 
-fn stream(updates: Updates, rendering: &Rendering) -> Response {
-    let html = rendering.html == Some(true);
-    let encode = move |update: &Update| {
-        let EventView { id, event, mut data, .. } = update.into();
-        if html && event == "message" && data["role"] == "assistant" {
-            data["html"] = ui::render_markdown(data["text"].as_str().unwrap_or_default()).into();
-        }
+fn stream(updates: Updates) -> Response {
+    let encode = |update: &Update| {
+        let EventView { id, event, data, .. } = update.into();
         reply::event(id, Some(event), &data)
     };
     reply::event_stream(updates.map(move |batch| batch.iter().map(encode).collect::<Vec<_>>().concat()))

@@ -1,11 +1,32 @@
 //! A model's Markdown as HTML that can do nothing: its markup stays text, and its images become links.
 
-use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
+use std::sync::LazyLock;
+
+use pulldown_cmark::{Alignment, CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
+
+use super::highlight::{CLASSES, Highlighter};
+use super::show::escaped;
 
 /// The sanitizer's time grows with the square of the depth.
 const MAX_DEPTH: usize = 100;
+const OPTIONS: Options = Options::ENABLE_TABLES.union(Options::ENABLE_STRIKETHROUGH).union(Options::ENABLE_TASKLISTS);
 
-pub fn render(markdown: &str) -> String {
+static SANITIZER: LazyLock<ammonia::Builder> = LazyLock::new(|| {
+    let mut sanitizer = ammonia::Builder::default();
+    sanitizer
+        .rm_tags(["img"])
+        .add_tags(["button"])
+        .add_allowed_classes("span", CLASSES)
+        .add_allowed_classes("div", ["code", "table"])
+        .set_tag_attribute_value("button", "class", "copy-code")
+        .set_tag_attribute_value("pre", "tabindex", "0")
+        .set_tag_attribute_value("table", "tabindex", "0")
+        .set_tag_attribute_value("a", "target", "_blank")
+        .url_relative(ammonia::UrlRelative::Deny);
+    sanitizer
+});
+
+pub fn render(markdown: &str, highlighter: &mut Highlighter) -> String {
     let mut depth = 0;
     let shallow = |event: &Event| {
         depth += usize::from(matches!(event, Event::Start(_)));
@@ -13,39 +34,112 @@ pub fn render(markdown: &str) -> String {
         depth -= usize::from(matches!(event, Event::End(_)));
         keep
     };
-    let events = Parser::new_ext(markdown, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH).filter(shallow);
-    let events = events.map(|event| match event {
-        Event::Html(text) | Event::InlineHtml(text) => Event::Text(text),
-        Event::Start(Tag::HtmlBlock) => Event::Start(Tag::Paragraph),
-        Event::End(TagEnd::HtmlBlock) => Event::End(TagEnd::Paragraph),
-        Event::Start(Tag::Image { link_type, dest_url, title, id }) => {
-            Event::Start(Tag::Link { link_type, dest_url, title, id })
-        }
-        Event::End(TagEnd::Image) => Event::End(TagEnd::Link),
-        event => event,
+    let (mut block, mut columns, mut column) = (None::<(String, String)>, Vec::new(), 0);
+    let mut cell = "th";
+    let events = Parser::new_ext(markdown, OPTIONS).filter(shallow).filter_map(|event| {
+        Some(match event {
+            Event::Start(Tag::CodeBlock(kind)) => {
+                let info = if let CodeBlockKind::Fenced(info) = &kind { info } else { "" };
+                block = Some((info.split([' ', ',', ':']).next().unwrap_or_default().to_lowercase(), String::new()));
+                return None;
+            }
+            Event::Text(text) if let Some((_, code)) = &mut block => {
+                code.push_str(&text);
+                return None;
+            }
+            Event::End(TagEnd::CodeBlock) => {
+                let (language, code) = block.take()?;
+                let head = format!("<header><span>{}</span><button>Copy</button></header>", escaped(&language));
+                let code = highlighter.html(&language, &code);
+                Event::Html(format!("<div class=\"code\">{head}<pre><code>{code}</code></pre></div>").into())
+            }
+            // The writer would align cells with a style, which the pages' policy forbids.
+            Event::Start(Tag::Table(ref alignments)) => {
+                (columns, column, cell) = (alignments.clone(), 0, "th");
+                event
+            }
+            Event::Start(Tag::TableRow) => {
+                (column, cell) = (0, "td");
+                event
+            }
+            Event::Start(Tag::TableCell) => {
+                column += 1;
+                let align = match columns.get(column - 1) {
+                    Some(Alignment::Right) => " align=\"right\"",
+                    Some(Alignment::Center) => " align=\"center\"",
+                    _ => "",
+                };
+                Event::Html(format!("<{cell}{align}>").into())
+            }
+            Event::End(TagEnd::TableCell) => Event::Html(format!("</{cell}>").into()),
+            Event::TaskListMarker(done) => Event::Text(if done { "☑ " } else { "☐ " }.into()),
+            Event::SoftBreak => Event::HardBreak,
+            Event::Html(text) | Event::InlineHtml(text) => Event::Text(text),
+            Event::Start(Tag::HtmlBlock) => Event::Start(Tag::Paragraph),
+            Event::End(TagEnd::HtmlBlock) => Event::End(TagEnd::Paragraph),
+            Event::Start(Tag::Image { link_type, dest_url, title, id }) => {
+                Event::Start(Tag::Link { link_type, dest_url, title, id })
+            }
+            Event::End(TagEnd::Image) => Event::End(TagEnd::Link),
+            event => event,
+        })
     });
     let mut html = String::new();
     pulldown_cmark::html::push_html(&mut html, events);
-    let mut sanitizer = ammonia::Builder::default();
-    sanitizer
-        .rm_tags(["img"])
-        .url_relative(ammonia::UrlRelative::Deny)
-        .set_tag_attribute_value("a", "target", "_blank");
-    sanitizer.clean(&html).to_string()
+    SANITIZER.clean(&html).to_string()
+}
+
+/// How much of a text that is still being written can no longer change: all but its last block of whole lines.
+pub fn settled(markdown: &str) -> usize {
+    let line_start = |at: usize| markdown[..at].rfind('\n').map_or(0, |end| end + 1);
+    let (mut depth, mut last) = (0usize, 0);
+    for (event, range) in Parser::new_ext(&markdown[..line_start(markdown.len())], OPTIONS).into_offset_iter() {
+        if depth == 0 {
+            last = range.start;
+        }
+        depth += usize::from(matches!(event, Event::Start(_)));
+        depth -= usize::from(matches!(event, Event::End(_)));
+    }
+    line_start(last)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::render;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn html(markdown: &str) -> String {
+        render(markdown, &mut Highlighter::default())
+    }
 
     #[test]
     fn markup_stays_text_and_nothing_loads() {
-        assert_eq!(render("**a** <script>x</script>"), "<p><strong>a</strong> &lt;script&gt;x&lt;/script&gt;</p>\n");
-        let html = render("![pic](https://other.example/p.png) [go](javascript:alert(1))");
-        assert!(
-            html.contains("href=\"https://other.example/p.png\"")
-                && !html.contains("<img")
-                && !html.contains("javascript")
-        );
+        assert_eq!(html("**a** <script>x</script>"), "<p><strong>a</strong> &lt;script&gt;x&lt;/script&gt;</p>\n");
+        let links = html("![pic](https://other.example/p.png) [go](javascript:alert(1))");
+        assert!(links.contains("href=\"https://other.example/p.png\""));
+        assert!(!links.contains("<img") && !links.contains("javascript"));
+        assert!(html("|a|b|\n|-|-:|\n|1|2|").contains("<td>1</td><td align=\"right\">2</td>"));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(64))]
+
+        #[test]
+        fn a_reply_drawn_as_it_settles_is_the_reply_drawn_whole(
+            lines in prop::collection::vec(
+                prop::sample::select(vec!["", "é text", "# head", "- item", "2. item", "  more", "```", "> quote", "---"]),
+                0..14,
+            ),
+            step in 1usize..9,
+        ) {
+            let (text, mut drawn, mut start) = (lines.join("\n"), String::new(), 0);
+            for (end, _) in text.char_indices().step_by(step) {
+                let more = settled(&text[start..end]);
+                drawn += &html(&text[start..start + more]);
+                start += more;
+            }
+            prop_assert_eq!(drawn + &html(&text[start..]), html(&text));
+        }
     }
 }

@@ -1,161 +1,109 @@
-// The chat page: the session named in the address's fragment, its event stream, and the composer.
+// The composer, for a new chat and for one under way.
 
-import { element, Transcript } from "./transcript.js";
+import { Attachments } from "./attachments.js";
+import { byId, on } from "./dom.js";
+import { offerFiles } from "./files.js";
+import { clearRefusal, entries, refresh, showRefusal } from "./forms.js";
+import { post, Refusal, request, ROOT } from "./server.js";
+import { Transcript } from "./transcript.js";
 
-const BASE = new URL("../", import.meta.url);
-const RETRY_MS = 1500;
-
-/** @param {string} id @returns {HTMLInputElement} */
-const field = (id) => /** @type {HTMLInputElement} */ (document.getElementById(id));
-
-/** The server answered, and said no. */
-class Refusal extends Error {}
-
-/** @param {string} path @param {unknown} [body] @param {AbortSignal} [signal] @returns {Promise<Response>} */
-async function api(path, body, signal) {
-  const post = body === undefined ? {} : { method: "POST", body: JSON.stringify(body) };
-  const response = await fetch(new URL(`api/${path}`, BASE), { ...post, signal });
-  if (response.status === 401) location.assign(new URL("login", BASE));
-  if (response.ok) return response;
-  const { error } = await response.json();
-  throw response.status === 503 ? new Error(error.message) : new Refusal(error.message);
-}
-
-/** @param {Response} response @returns {AsyncGenerator<Record<string, string>>} */
-async function* events(response) {
-  const reader = /** @type {ReadableStream} */ (response.body).pipeThrough(new TextDecoderStream()).getReader();
-  let pending = "";
-  for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
-    const blocks = (pending + chunk.value).split("\n\n");
-    pending = blocks.pop() ?? "";
-    for (const block of blocks.filter((text) => !text.startsWith(":"))) {
-      yield Object.fromEntries(block.split("\n").map((line) => line.split(/: (.*)/s, 2)));
-    }
-  }
-}
-
-/** @param {unknown} problem */
-function report(problem) {
-  field("status").textContent = problem instanceof Error ? problem.message : String(problem);
-  field("status").classList.toggle("error", problem instanceof Error);
-}
-
-/** @param {boolean} busy */
-function setBusy(busy) {
-  field("send").hidden = busy;
-  field("stop").hidden = !busy;
-  report(busy ? "Working…" : "");
-}
+/** Someone else has taken a turn, which this page has yet to draw. */
+const OVERTAKEN = ["TURN_RUNNING", "ALREADY_DECIDED"];
 
 class Chat {
-  #last = "0";
-  #closed = new AbortController();
-  #transcript = new Transcript(field("transcript"), (approval, decision) => {
-    this.post(`approvals/${approval}`, { decision }).catch(report);
-    field("text").focus();
-  });
+  #form = byId("composer", HTMLFormElement);
+  #text = byId("text", HTMLTextAreaElement);
+  #attachments = new Attachments();
+  #transcript = document.getElementById("transcript") ? new Transcript() : undefined;
+  #draftKey = `muaz-draft:${location.pathname}`;
+  #busy = false;
 
-  /** @param {string} id */
-  constructor(id) {
-    this.id = id;
-    field("start").hidden = Boolean(id);
-    setBusy(false);
+  constructor() {
+    this.#form.onsubmit = (event) => {
+      event.preventDefault();
+      if (this.#text.value.trim() || !this.#attachments.isEmpty) void this.#act(() => this.#send());
+    };
+    this.#text.onkeydown = (event) => {
+      // A phone's keyboard has no other way to begin a line.
+      if (event.key !== "Enter" || event.shiftKey || event.isComposing || matchMedia("(hover: none)").matches) return;
+      event.preventDefault();
+      this.#form.requestSubmit();
+    };
+    this.#text.oninput = () => this.#setText();
+    this.#setText(this.#text.value || (sessionStorage.getItem(this.#draftKey) ?? ""));
+    if (this.#transcript) this.#join(this.#transcript);
   }
 
-  close() {
-    this.#closed.abort();
+  /** @param {Transcript} transcript */
+  #join({ session, wasRunning }) {
+    on("click", "[data-turn]", (button) => {
+      /** @type {import("./server.js").Entries} */
+      const sent = [[button.dataset.turn ?? "", button.getAttribute("value") ?? ""]];
+      sent.push(["approval", button.closest(".approval")?.getAttribute("data-approval") ?? ""]);
+      byId("chat-menu").hidePopover();
+      if (!matchMedia("(hover: none)").matches) this.#text.focus();
+      void this.#act(() => post(`sessions/${session}/turn`, sent));
+    });
+    on("click", "#stop", () => {
+      request(`api/sessions/${session}/cancel`, { method: "POST" }).catch((problem) => showRefusal(this.#form, problem));
+    });
+    // A turn may have been taken on another device meanwhile.
+    document.addEventListener("visibilitychange", () => document.hidden || this.#act());
+    offerFiles(session);
+    if (wasRunning) void this.#act();
   }
 
-  /** Resolves once the server has taken the request. @param {string} path @param {unknown} body */
-  async post(path, body) {
-    void this.follow(await api(`sessions/${this.id}/${path}?html=true`, body, this.#closed.signal));
+  /** Keeps what is typed through a reload. @param {string} [value] */
+  #setText(value) {
+    if (value !== undefined) this.#text.value = value;
+    this.#text.style.height = "auto";
+    this.#text.style.height = `${this.#text.scrollHeight}px`;
+    sessionStorage.setItem(this.#draftKey, this.#text.value.length < 100_000 ? this.#text.value : "");
   }
 
-  /** Reads a turn to its end, picking it up again if the connection breaks. @param {Response} [response] */
-  async follow(response) {
-    const { signal } = this.#closed;
-    for (; !signal.aborted; response = undefined) {
-      try {
-        response ??= await api(`sessions/${this.id}/events?html=true&after=${this.#last}`, undefined, signal);
-        setBusy(true);
-        this.#transcript.dropDraft();
-        if (await this.#read(response)) return setBusy(false);
-      } catch (problem) {
-        if (problem instanceof Refusal) {
-          setBusy(false);
-          return report(problem);
-        }
-      }
-      if (!signal.aborted) report("The connection was lost. Trying again…");
-      await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+  /** Does something that begins a turn, and then follows the turn. @param {() => Promise<unknown>} [begin] */
+  async #act(begin) {
+    if (this.#busy) return;
+    this.#setBusy(true);
+    let follow = true;
+    if (begin) {
+      clearRefusal(this.#form);
+      this.#transcript?.goToEnd();
+      await begin().catch((problem) => {
+        showRefusal(this.#form, problem);
+        follow = problem instanceof Refusal && OVERTAKEN.includes(problem.code ?? "");
+      });
     }
+    if (follow) await this.#transcript?.follow();
+    this.#setBusy(false);
+    if (follow && this.#transcript) await refresh("about", "recent").catch(() => {});
   }
 
-  /** @param {Response} response @returns {Promise<boolean>} whether the stream reached its end */
-  async #read(response) {
-    const scroller = field("scroller");
-    let ended = true;
-    let frame = 0;
-    for await (const { id, event, data } of events(response)) {
-      if (!frame) {
-        const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 80;
-        frame = requestAnimationFrame(() => {
-          if (atEnd) scroller.scrollTop = scroller.scrollHeight;
-          frame = 0;
-        });
-      }
-      this.#last = id ?? this.#last;
-      this.#transcript.add(event, JSON.parse(data));
-      ended = event === "done";
+  /** @param {boolean} busy */
+  #setBusy(busy) {
+    this.#busy = busy;
+    byId("main").classList.toggle("busy", busy);
+    if (!this.#transcript) return void (byId("send", HTMLButtonElement).disabled = busy);
+    const hadFocus = document.activeElement?.matches("#send, #stop");
+    byId("send").hidden = busy;
+    byId("stop").hidden = byId("working").hidden = !busy;
+    if (hadFocus) byId(busy ? "stop" : "send").focus();
+  }
+
+  async #send() {
+    const text = this.#text.value;
+    const page = this.#transcript ? `sessions/${this.#transcript.session}` : (await post("sessions", entries(this.#form))).to;
+    try {
+      await post(`${page}/turn`, await this.#attachments.message(String(page).slice("sessions/".length), text));
+    } catch (problem) {
+      if (!this.#transcript && problem instanceof Refusal) await post(`${page}/delete`, []).catch(() => {});
+      throw problem;
     }
-    return ended;
+    // Cleared only now, so that a refusal keeps it.
+    this.#setText(this.#text.value.replace(text, ""));
+    this.#attachments.clear();
+    if (!this.#transcript) location.assign(new URL(String(page), ROOT));
   }
 }
 
-let chat = new Chat("");
-
-async function listSessions() {
-  /** @type {{items: {id: string, title: string | null, parent?: string}[]}} */
-  const { items } = await (await api("sessions?limit=100")).json();
-  const links = items.filter((session) => !session.parent).map(({ id, title }) => {
-    const link = element("a", "", title ?? "Untitled");
-    link.href = `#${id}`;
-    if (id === chat.id) link.ariaCurrent = "page";
-    return element("li", "", link);
-  });
-  field("sessions").replaceChildren(...links);
-}
-
-function open() {
-  chat.close();
-  chat = new Chat(encodeURIComponent(location.hash.slice(1)));
-  if (chat.id) void chat.follow();
-  listSessions().catch(report);
-}
-
-async function send() {
-  const text = field("text").value;
-  if (!chat.id) {
-    const wanted = { agent: field("agent").value, working_dir: field("directory").value.trim() || null };
-    chat = new Chat((await (await api("sessions", wanted)).json()).id);
-    history.pushState(null, "", `#${chat.id}`);
-  }
-  await chat.post("messages", { text });
-  // Cleared only now, so that a refusal keeps what was typed.
-  if (field("text").value === text) field("text").value = "";
-  await listSessions();
-}
-
-field("composer").onsubmit = (event) => {
-  event.preventDefault();
-  field("send").disabled = true;
-  void send().catch(report).finally(() => (field("send").disabled = false));
-};
-field("text").onkeydown = (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  if (!field("send").hidden) field("send").click();
-};
-field("stop").onclick = () => void api(`sessions/${chat.id}/cancel`, {}).catch(report);
-addEventListener("hashchange", open);
-open();
+if (document.getElementById("composer")) new Chat();

@@ -1,112 +1,135 @@
-// Draws a session's events. Everything is set as text, except the HTML that the server has sanitized.
+// A session's messages: drawing a running turn, picking it up again, and fetching earlier ones.
 
-/** @typedef {{id: string, name: string, arguments: Record<string, unknown>, diff?: string}} Call */
-/** @typedef {(approval: string, decision: string) => void} Decide */
+import { byId, element, on, parse, toast } from "./dom.js";
+import { events, explain, fetchText, Refusal } from "./server.js";
 
-/**
- * @template {keyof HTMLElementTagNameMap} Tag
- * @param {Tag} tag
- * @param {string} className
- * @param {...(Node | string)} children
- * @returns {HTMLElementTagNameMap[Tag]}
- */
-export function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  made.className = className;
-  made.append(...children);
-  return made;
-}
-
-/** @param {string} summary @param {string} body @returns {HTMLElement} */
-function folded(summary, body) {
-  return element("details", "", element("summary", "", summary), element("pre", "", body));
-}
-
-/** @param {Call} call @returns {HTMLElement} */
-function preview(call) {
-  const block = element("pre", "");
-  const command = call.name === "shell" ? String(call.arguments.command) : JSON.stringify(call.arguments, null, 2);
-  for (const line of (call.diff || command).split(/(?<=\n)/)) {
-    block.append(element("span", (call.diff && { "+": "added", "-": "removed" }[line[0]]) || "", line));
-  }
-  return block;
-}
+const RETRY_MS = [300, 1000, 2000, 4000];
+const PASSING = ["STORE_UNAVAILABLE", "SHUTTING_DOWN"];
+const NEAR_END_PX = 48;
 
 export class Transcript {
-  /** @type {Map<string, HTMLElement>} */
-  #calls = new Map();
-  /** @type {HTMLElement | undefined} */
-  #draft;
-  /** @type {HTMLElement | undefined} */
-  #approval;
-  #root;
-  #decide;
+  #root = byId("transcript");
+  #scroller = byId("scroller");
+  #draft = byId("draft");
+  #cursor = this.#root.dataset.cursor;
+  #atEnd = true;
+  /** @type {{reasoning: HTMLElement, reply: HTMLElement, open: ChildNode[]} | undefined} */
+  #writing;
+  #nearTop = new IntersectionObserver((seen) => seen.at(-1)?.isIntersecting && this.#fetchEarlier(), {
+    root: this.#scroller,
+    rootMargin: "800px 0px",
+  });
 
-  /** @param {HTMLElement} root @param {Decide} decide */
-  constructor(root, decide) {
-    root.replaceChildren();
-    this.#root = root;
-    this.#decide = decide;
+  session = this.#root.dataset.session ?? "";
+  wasRunning = this.#root.dataset.running === "true";
+
+  constructor() {
+    let top = 0;
+    // Only the reader's own move up lets go of the end: content that grows does not.
+    this.#scroller.onscroll = () => {
+      const { scrollHeight, scrollTop, clientHeight } = this.#scroller;
+      const gap = scrollHeight - scrollTop - clientHeight;
+      this.#atEnd = scrollTop < top ? gap < 2 : this.#atEnd || gap < NEAR_END_PX;
+      byId("latest").hidden = this.#atEnd || gap < NEAR_END_PX;
+      top = scrollTop;
+    };
+    const sizes = new ResizeObserver(() => this.#atEnd && this.goToEnd());
+    for (const box of [this.#scroller, ...this.#scroller.children]) sizes.observe(box);
+    on("click", "#transcript summary", () => (this.#atEnd = false));
+    on("click", "#latest", () => this.goToEnd());
+    on("click", "#earlier", () => this.#fetchEarlier());
+    this.goToEnd();
+    this.#watchTop();
   }
 
-  /** Forgets the unstored text, which a stream that is picked up again sends from its start. */
-  dropDraft() {
-    this.#draft?.remove();
-    this.#draft = undefined;
+  goToEnd() {
+    this.#atEnd = true;
+    this.#scroller.scrollTop = this.#scroller.scrollHeight;
   }
 
-  /** @param {string} event @param {any} data */
-  add(event, data) {
-    switch (event) {
-      case "text_delta":
-        this.#draft ??= this.#root.appendChild(element("div", "draft"));
-        return this.#draft.append(data.text);
-      case "message":
-        return this.#message(data);
-      case "tool_call": {
-        const { command, pattern, path, url, query } = data.arguments;
-        const subject = command ?? pattern ?? path ?? url ?? query ?? "";
-        const call = folded(`${data.name} ${String(subject).slice(0, 200)}`, JSON.stringify(data.arguments, null, 2));
-        return void this.#calls.set(data.id, this.#root.appendChild(call));
-      }
-      case "tool_result":
-        this.#calls.get(data.id)?.classList.toggle("failed", data.is_error);
-        return this.#calls.get(data.id)?.append(element("pre", "", data.output));
-      case "approval_required":
-        return this.#ask(data);
-      case "approval_decided":
-        return this.#approval?.remove();
-      case "compacted":
-        return this.#root.append(folded("Earlier messages were summarised for the model", data.summary));
-      case "notice":
-      case "error":
-        return this.#root.append(element("p", event, data.message));
-      case "done":
-        if (data.status === "cancelled" || data.status === "interrupted") {
-          this.#approval?.remove();
-          this.#root.append(element("p", "notice", `The turn was ${data.status}. Send a message to go on.`));
+  /** Draws what has been missed, and a running turn to its end, however often the connection breaks. */
+  async follow() {
+    for (let failures = 0; ; failures++) {
+      try {
+        for await (const [name, data] of events(`sessions/${this.session}/stream?cursor=${this.#cursor}`)) {
+          if (name === "end") return;
+          if (name === "items") this.#drawItems(data);
+          if (name === "draft") this.#drawDraft(data);
+          if (name !== "open") continue;
+          failures = 0;
+          byId("connection").textContent = "";
+          // The stream sends these again, from their start.
+          this.#dropDraft();
+          for (const item of this.#root.querySelectorAll(".unstored")) item.remove();
         }
+      } catch (problem) {
+        if (problem instanceof Refusal && !PASSING.includes(problem.code ?? "")) {
+          return byId("connection").replaceChildren(explain(problem));
+        }
+      }
+      byId("connection").textContent = "The connection is lost. Trying again…";
+      await new Promise((resolve) => setTimeout(resolve, RETRY_MS[failures] ?? RETRY_MS.at(-1)));
     }
   }
 
-  /** @param {{role: string, text: string, html?: string, reasoning?: string}} data */
-  #message({ role, text, html, reasoning }) {
-    this.dropDraft();
-    if (reasoning) this.#root.append(folded("Reasoning", reasoning));
-    const message = this.#root.appendChild(element("div", role, text));
-    if (html !== undefined) message.innerHTML = html;
+  /** @param {{html: string, cursor: string}} data */
+  #drawItems({ html, cursor }) {
+    this.#dropDraft();
+    const first = Number(this.#root.querySelector(".item")?.id.slice("item-".length));
+    for (const item of [...parse(html).children]) {
+      const old = document.getElementById(item.id);
+      if (old?.querySelector("details[open]")) item.querySelector("details")?.setAttribute("open", "");
+      if (old) old.replaceWith(item);
+      // One that is above the part shown is fetched with the earlier messages.
+      else if (!item.id || !(Number(item.id.slice("item-".length)) < first)) this.#root.append(item);
+    }
+    this.#cursor = cursor;
   }
 
-  /** @param {Call} call */
-  #ask(call) {
-    const choices = { allow: "Allow", allow_session: "Allow for this session", deny: "Deny" };
-    const buttons = Object.entries(choices).map(([decision, label]) => {
-      const button = element("button", decision === "allow" ? "primary" : "", label);
-      button.onclick = () => this.#decide(call.id, decision);
-      return button;
-    });
-    const title = element("strong", "", `Run ${call.name}?`);
-    this.#approval = element("section", "approval", title, preview(call), element("div", "", ...buttons));
-    this.#root.append(this.#approval);
+  /** @param {{settled: string, open: string, reasoning: string}} data */
+  #drawDraft({ settled, open, reasoning }) {
+    if (!this.#writing) {
+      this.#writing = { reasoning: element("p", {}), reply: element("div", { className: "prose reply", dir: "auto" }), open: [] };
+      this.#draft.append(this.#writing.reply);
+    }
+    const writing = this.#writing;
+    if (reasoning && !writing.reasoning.isConnected) {
+      const summary = element("summary", {}, "Reasoning");
+      this.#draft.prepend(element("details", { className: "aside" }, summary, writing.reasoning));
+    }
+    if (reasoning) writing.reasoning.append(reasoning);
+    for (const node of writing.open) node.remove();
+    writing.open = [...parse(open).childNodes];
+    writing.reply.append(parse(settled), ...writing.open);
+  }
+
+  #dropDraft() {
+    this.#draft.replaceChildren();
+    this.#writing = undefined;
+  }
+
+  #watchTop() {
+    this.#nearTop.disconnect();
+    const button = document.getElementById("earlier");
+    if (button) this.#nearTop.observe(button);
+  }
+
+  async #fetchEarlier() {
+    const button = byId("earlier", HTMLButtonElement);
+    if (button.ariaBusy) return;
+    button.ariaBusy = "true";
+    try {
+      const items = parse(await fetchText(`sessions/${this.session}/earlier?before=${button.value}`));
+      const fromEnd = this.#scroller.scrollHeight - this.#scroller.scrollTop;
+      // They are no news, so a screen reader is not told of them.
+      this.#root.ariaLive = "off";
+      button.replaceWith(items);
+      this.#scroller.scrollTop = this.#scroller.scrollHeight - fromEnd;
+      setTimeout(() => (this.#root.ariaLive = null), 100);
+      this.#watchTop();
+    } catch (problem) {
+      button.ariaBusy = null;
+      toast(explain(problem), true);
+    }
   }
 }
