@@ -3,24 +3,25 @@
 use askama::Template;
 use axum::Router;
 use axum::routing::{get, post};
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
 use super::form::{Field, Form, Group};
 use super::input::{Answer, Beside, Done, Input, Refusal};
-use super::page::{Heading, Shown, Visit, render};
+use super::page::{COPY, Heading, Shown, Visit, render};
 use super::{levels, show};
 use crate::connectors::Known;
-use crate::error::{Code, Error, Result};
+use crate::error::{Error, Result};
 use crate::gateway::App;
-use crate::manage::{agents, config, models};
-use crate::plugins::agents::{Agent, AgentSummary, list as all};
-use crate::plugins::{LOCAL, check_name};
+use crate::manage::{agents, config, models, skills};
+use crate::plugins::agents::{Agent, list as all};
+use crate::plugins::{LOCAL, Summary, check_name};
 use crate::settings::keys::{self, Tree};
 use crate::settings::models::{Binding, Models};
 use crate::settings::{BuiltIn, Settings, yaml};
 use crate::text;
 
+const SKILL: &str = "skill:";
 const NETWORKS: [(&str, &str); 2] = [("", "As in Settings"), ("none", "None")];
 const SEARCHES: [(&str, &str); 3] = [("", "With more than 40 tools"), ("on", "Always"), ("off", "Never")];
 
@@ -28,7 +29,7 @@ const SEARCHES: [(&str, &str); 3] = [("", "With more than 40 tools"), ("on", "Al
 #[template(path = "agents.html")]
 struct Agents<'a> {
     v: &'a Visit,
-    agents: Vec<AgentSummary>,
+    agents: Vec<Summary>,
     default: String,
 }
 
@@ -43,6 +44,7 @@ struct Original {
     tree: Tree,
     /// From its `prompt`, or its `prompt_file`.
     prompt: String,
+    skills: Vec<String>,
     warnings: Vec<String>,
 }
 
@@ -76,6 +78,7 @@ impl Original {
             address: agent.address,
             yaml: view.yaml,
             prompt: agent.prompt,
+            skills: agent.file.skills.allow,
             warnings: view.warnings,
         })
     }
@@ -147,6 +150,7 @@ async fn edit(v: Visit) -> Shown {
         .group("Model", "", model)
         .group("Tools", levels::EXPLAINED, tools)
         .group("Connectors", attaching, connectors)
+        .group("Skills", "It gets only those that are switched on.", skill_fields(&v, &was).await?)
         .folded("Advanced", finer);
     let heading = match (&*was.name, was.is_own) {
         ("", _) => Heading::new("New agent", ""),
@@ -156,8 +160,19 @@ async fn edit(v: Visit) -> Shown {
     v.page(heading.under("agents", "Agents"), form.html()).await
 }
 
-const COPY: &str = "Saving makes a copy of your own, which has the levels shown here. Under the same name it takes this \
-                    one's place.";
+/// The library's skills, and those that the agent's file names all the same, such as a project's.
+async fn skill_fields(v: &Visit, was: &Original) -> Result<Vec<Field>> {
+    let listed = skills::list(v.services(), None).await?.into_iter().filter(|skill| !skill.hidden);
+    let mut described: IndexMap<String, String> = listed.map(|skill| (skill.name, skill.description)).collect();
+    for name in &was.skills {
+        described.entry(name.clone()).or_insert_with(|| "It is not in the library.".into());
+    }
+    let field = |(name, description): (&String, &String)| {
+        let switch = Field::switch(format!("{SKILL}{name}"), name).value(was.skills.contains(name));
+        switch.help(text::one_line(description, 160))
+    };
+    Ok(described.iter().map(field).collect())
+}
 
 fn connector_field(was: &Original, known: &Known, settings: &Settings, name: &str) -> Field {
     let (rule, entry) = (&was.get("tools.mcp")[name], known.entries.get(name));
@@ -228,9 +243,13 @@ async fn save(v: Visit, input: Input) -> Answer {
     for key in ["tools.default", "network", "tool_search"].into_iter().filter(|key| input.text(key) != was.word(key)) {
         set(key, input.optional(key).map(Value::from));
     }
+    let chosen: IndexSet<&str> = input.switched_on(SKILL).collect();
+    if chosen != was.skills.iter().map(String::as_str).collect::<IndexSet<_>>() {
+        set("skills.allow", (!chosen.is_empty()).then(|| chosen.into_iter().collect()));
+    }
     set("max_steps", input.number::<u32>("max_steps")?.map(Value::from));
     let file = text::decode(&yaml::rewrite(name, was.yaml.as_bytes(), &tree)?).into_owned();
-    agents::save(v.services(), v.actor, name, file, was.is_own).await.map_err(taken)?;
+    agents::save(v.services(), v.actor, name, file, was.is_own).await.map_err(Refusal::of_new)?;
 
     let saved = Original { name: name.into(), address: format!("@{LOCAL}/{name}"), ..Original::default() };
     match (saved.binding(&models), binding) {
@@ -241,10 +260,6 @@ async fn save(v: Visit, input: Input) -> Answer {
         _ => {}
     }
     Ok(Done::saying(format_args!("Saved `{name}`.")).then("agents"))
-}
-
-fn taken(error: Error) -> Refusal {
-    Refusal::blaming(error, |error| (error.code == Code::AlreadyExists).then_some("name"))
 }
 
 async fn edit_file(v: Visit) -> Shown {

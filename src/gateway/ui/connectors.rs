@@ -1,10 +1,13 @@
 //! Connectors: the user's own with their status, the catalog, and the ways to add one.
 
+use std::time::Duration;
+
 use askama::Template;
 use axum::Router;
 use axum::routing::{get, post};
 use http::HeaderMap;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::form::{Field, Form};
 use super::input::{Answer, Done, Input, Refusal};
@@ -12,10 +15,12 @@ use super::page::{Heading, Shown, Visit, render};
 use super::show;
 use crate::connectors::catalog::{self, Listing};
 use crate::connectors::{Connector, Transport, registry};
-use crate::error::{Code, Error};
+use crate::error::{Code, Error, Result};
 use crate::gateway::App;
 use crate::manage::connectors::{self, ConnectorView, ImportReport, Literals, Status};
 
+/// The user's own connectors are not kept waiting for longer.
+const REGISTRY_WAIT: Duration = Duration::from_secs(2);
 const TRANSPORTS: [(&str, &str); 2] = [("stdio", "A command"), ("http", "An address")];
 const LITERALS: &str = "Values go to the secret store. `${NAME}` refers to a secret.";
 
@@ -26,6 +31,8 @@ struct Connectors<'a> {
     connectors: Vec<ConnectorView>,
     core: Vec<Listing>,
     community: Vec<Listing>,
+    /// Why the registries' entries are missing.
+    unlisted: Option<Error>,
 }
 
 #[derive(Template)]
@@ -70,19 +77,27 @@ fn place(entry: &Value) -> String {
 }
 
 async fn list(v: Visit) -> Shown {
-    let connectors = connectors::list(&v.app.engine.connectors).await?;
-    let (core, community) = catalog::listings().into_iter().partition(|listing| listing.core);
+    let (connectors, offered) =
+        tokio::join!(connectors::list(&v.app.engine.connectors), timeout(REGISTRY_WAIT, catalog::all(v.services())));
+    let offered = offered.unwrap_or_else(|_| Err(Code::Network.error("a plugin registry is slow to answer")));
+    let (connectors, unlisted) = (connectors?, offered.as_ref().err().cloned());
+    let (core, community) =
+        offered.unwrap_or_else(|_| catalog::listings()).into_iter().partition(|listing| listing.core);
     let heading = Heading::new("Connectors", "MCP servers, which give your agents more tools.");
     let links = &[("connectors/paste", "Paste config"), ("connectors/new", "Add connector")];
-    v.page(Heading { links, ..heading }, render(&Connectors { v: &v, connectors, core, community })).await
+    v.page(Heading { links, ..heading }, render(&Connectors { v: &v, connectors, core, community, unlisted })).await
 }
 
-fn listing(name: Option<String>) -> Option<Listing> {
-    catalog::listings().into_iter().find(|listing| Some(&listing.name) == name.as_ref())
+async fn listing(v: &Visit, name: Option<String>) -> Result<Option<Listing>> {
+    let find = |all: Vec<Listing>| all.into_iter().find(|listing| Some(&listing.name) == name.as_ref());
+    match find(catalog::listings()) {
+        None if name.is_some() => catalog::all(v.services()).await.map(find),
+        found => Ok(found),
+    }
 }
 
 async fn new(v: Visit) -> Shown {
-    let listing = listing(v.query("from"));
+    let listing = listing(&v, v.query("from")).await?;
     let (from, entry) = listing.as_ref().map_or(("", &Value::Null), |listing| (&listing.name, &listing.entry));
     let pairs = |key: &str, separator: &str| {
         let line =
@@ -162,7 +177,7 @@ async fn add(v: Visit, input: Input) -> Answer {
     let directories = input.lines("directories");
     // A catalog entry that was left as it is gets what the catalog adds to it.
     let unchanged = |listing: &Listing| Connector::read(Some(name), &listing.entry).is_ok_and(|own| own == connector);
-    if let Some(listing) = listing(input.optional("from")).filter(unchanged) {
+    if let Some(listing) = listing(&v, input.optional("from")).await?.filter(unchanged) {
         connector = catalog::resolve(v.services(), &listing.name, Some(name), &directories).await.map_err(refuse)?;
         literals = Literals::Keep;
     } else if let Transport::Stdio { command, .. } = &mut connector.transport {

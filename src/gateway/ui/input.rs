@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::show;
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::gateway::request::JsonBody;
 
 pub type Answer = Result<Done, Refusal>;
@@ -77,6 +77,11 @@ impl Input {
         self.text(name) == "true"
     }
 
+    /// The switches that are on and whose names have this prefix, less the prefix.
+    pub fn switched_on(&self, prefix: &str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|(_, value)| value == "true").filter_map(move |(name, _)| name.strip_prefix(prefix))
+    }
+
     pub fn lines(&self, name: &str) -> Vec<String> {
         self.text(name).lines().map(str::trim).filter(|line| !line.is_empty()).map(String::from).collect()
     }
@@ -135,6 +140,14 @@ impl IntoResponse for Done {
 }
 
 impl Refusal {
+    /// From saving something under a name that must be free.
+    pub fn of_new(error: Error) -> Self {
+        Self::blaming(error, |error| (error.code == Code::AlreadyExists).then_some("name"))
+    }
+
+    pub fn or_beside(self, field: &str) -> Self {
+        Self { field: self.field.or_else(|| Some(field.into())), ..self }
+    }
     /// Puts it beside the field that `blame` names for its error.
     pub fn blaming(error: Error, blame: impl FnOnce(&Error) -> Option<&'static str>) -> Self {
         Self { field: blame(&error).map(String::from), error }

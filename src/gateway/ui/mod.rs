@@ -12,6 +12,7 @@ mod form;
 mod highlight;
 mod input;
 mod levels;
+mod library;
 mod markdown;
 mod page;
 mod providers;
@@ -47,6 +48,7 @@ fn routes(app: App) -> Router {
         agents::routes(),
         providers::routes(),
         connectors::routes(),
+        library::routes(),
         dashboard::routes(),
         usage::routes(),
         settings::routes(),

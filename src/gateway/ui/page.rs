@@ -23,6 +23,9 @@ use crate::store::SessionInfo;
 
 const RECENT_SESSIONS: usize = 40;
 
+/// Said of a plugin's file that is opened for editing.
+pub const COPY: &str = "Saving makes a copy of your own, which is trusted, and takes its place under the same name.";
+
 /// The sidebar's links: path, icon and name.
 const SECTIONS: [(&str, &str, &str); 7] = [
     ("agents", "agent", "Agents"),
@@ -163,7 +166,7 @@ impl Visit {
         // The page that says why the store does not answer has a sidebar too.
         let sessions = self.services().store.sessions.list(None, RECENT_SESSIONS).await;
         let mut recent: Vec<(&str, Vec<SessionInfo>)> = Vec::new();
-        for session in sessions.into_iter().flat_map(|page| page.items).filter(|session| session.parent.is_none()) {
+        for session in sessions.into_iter().flat_map(|page| page.items).filter(show::is_chat) {
             let age = match Timestamp::now().duration_since(session.updated_at).as_hours() {
                 ..24 => "Recent",
                 24..168 => "Past week",

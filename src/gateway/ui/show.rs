@@ -56,6 +56,11 @@ pub fn counted(count: impl Display, noun: &str) -> String {
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }
 
+/// A delegated session, or a pipeline's step, is reached from what began it.
+pub fn is_chat(session: &SessionInfo) -> bool {
+    session.parent.is_none() && session.run.is_none()
+}
+
 pub fn title(session: &SessionInfo) -> &str {
     session.title.as_deref().unwrap_or("Untitled")
 }

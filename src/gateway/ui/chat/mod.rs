@@ -24,7 +24,8 @@ use crate::agent::{Caller, EventView, Op};
 use crate::error::{Code, Error, Result, blocking};
 use crate::gateway::App;
 use crate::gateway::request::session_id;
-use crate::plugins::agents::{self, Agent, AgentSummary};
+use crate::plugins::Summary;
+use crate::plugins::agents::{self, Agent};
 use crate::providers::Image;
 use crate::store::SessionInfo;
 use crate::usage::Tokens;
@@ -45,7 +46,7 @@ pub struct InSession {
 #[template(path = "start.html")]
 struct Start<'a> {
     v: &'a Visit,
-    agents: Vec<AgentSummary>,
+    agents: Vec<Summary>,
     agent: String,
     /// The default one first.
     directories: IndexSet<PathBuf>,
@@ -169,7 +170,7 @@ async fn list(v: Visit) -> Shown {
     let (words, step) = (wanted.to_lowercase(), if wanted.is_empty() { LISTED } else { 500 });
     let matches = |session: &SessionInfo| {
         let title = show::title(session).to_lowercase();
-        session.parent.is_none() && words.split_whitespace().all(|word| title.contains(word))
+        show::is_chat(session) && words.split_whitespace().all(|word| title.contains(word))
     };
     let (mut found, mut next) = (Vec::new(), v.query("cursor"));
     for _ in 0..SEARCHED / step {
