@@ -182,12 +182,12 @@ impl Engine {
     pub fn go_on_in_background(self: &Arc<Self>, id: Uuid, caller: Caller) -> JoinHandle<Option<RunView>> {
         // Listed at once, so that it shows as running before the task has begun.
         let (engine, listed) = (self.clone(), Driving::new(self, id, self.interrupt.child_token()));
-        self.tasks.spawn(async move {
+        self.tasks.spawn(crate::telemetry::carry(async move {
             let caller = caller.until(CancellationToken::clone(&listed.stop));
             let outcome = engine.go_on(id, caller, |_, _| ()).await;
             drop(listed);
             outcome.inspect_err(|error| tracing::warn!("run {id} stopped: {error}")).ok()
-        })
+        }))
     }
 
     /// Waits until the step's session is at rest, whichever process takes its turn.

@@ -86,3 +86,22 @@ async fn the_proxy_variables_are_honoured_in_either_case() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_stream_is_not_compressed_and_beats_during_a_long_tool() {
+    let home = Home::new().await;
+    home.config("tools: {built_in: {shell: auto}}");
+    home.model.script([calls([("shell", json!({"command": "sleep 600"}))])]);
+    let gateway = home.gateway().await;
+    // The usual client would undo the compression, and hide its header.
+    let raw =
+        reqwest::Client::builder().no_proxy().no_gzip().tls_certs_only([]).read_timeout(PATIENCE).build().unwrap();
+    let request = raw.post(format!("{}{}/messages", gateway.url, gateway.session().await)).bearer_auth(TOKEN);
+    let mut response = request.header("accept-encoding", "gzip").json(&json!({"text": "go"})).send().await.unwrap();
+    assert!(!response.headers().contains_key("content-encoding"));
+    let mut seen = String::new();
+    while !seen.contains("\n: ") {
+        seen += &String::from_utf8_lossy(&response.chunk().await.unwrap().unwrap());
+    }
+    assert!(seen.contains("event: tool_call") && !seen.contains("event: tool_result"), "{seen}");
+}
