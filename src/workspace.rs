@@ -23,6 +23,8 @@ pub struct Workspace {
     anchor: PathBuf,
     private: Vec<PathBuf>,
     stand_in: bool,
+    /// Whether files whose names begin with a dot may be reached.
+    hidden: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -71,7 +73,8 @@ impl Workspace {
         let others = deployment.per_scope_dirs().into_iter();
         let others = others.filter(|shared| settings.boundary().is_none_or(|own| !own.starts_with(shared)));
         let private = deployment.private_paths().into_iter().chain(others).collect();
-        let workspace = Self { anchor: settings.boundary().unwrap_or(&dir).into(), dir, private, stand_in: false };
+        let workspace =
+            Self { anchor: settings.boundary().unwrap_or(&dir).into(), dir, private, stand_in: false, hidden: true };
         if workspace.is_private(&workspace.dir) {
             let cause = format!("{} is inside muaz's own state, so a session cannot work there", wanted.display());
             return Err(Error::invalid(cause));
@@ -107,9 +110,9 @@ impl Workspace {
     }
 
     /// Another directory, with links resolved, which the caller knows to be safe even if it is in muaz's state.
-    pub fn moved_to(&self, dir: &Path) -> Self {
+    pub fn moved_to(&self, dir: &Path, hidden: bool) -> Self {
         let private = self.private.iter().filter(|private| !dir.starts_with(private)).cloned().collect();
-        Self { dir: dir.into(), anchor: dir.into(), private, stand_in: false }
+        Self { dir: dir.into(), anchor: dir.into(), private, stand_in: false, hidden }
     }
 
     pub fn is_stand_in(&self) -> bool {
@@ -121,7 +124,9 @@ impl Workspace {
     }
 
     pub fn is_private(&self, path: &Path) -> bool {
+        let is_hidden = |rest: &Path| rest.iter().any(|part| part.as_encoded_bytes().starts_with(b"."));
         self.private.iter().any(|private| path.starts_with(private))
+            || (!self.hidden && path.strip_prefix(&self.dir).is_ok_and(is_hidden))
     }
 
     pub fn holds_private(&self, dir: &Path) -> bool {
@@ -137,7 +142,10 @@ impl Workspace {
             );
         }
         if self.is_private(&resolved) {
-            return Err(Code::Forbidden.error(format_args!("{path} is part of muaz's own state")));
+            return Err(Code::Forbidden.error(format_args!(
+                "{path} is {}",
+                if self.hidden { "part of muaz's own state" } else { "hidden, or muaz's own" }
+            )));
         }
         Ok(resolved)
     }

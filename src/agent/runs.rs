@@ -312,6 +312,7 @@ impl Engine {
         };
         let state = &loaded.state;
         view.status = match state.last_status {
+            _ if state.result.is_some() => Progress::Completed,
             _ if state.mid_turn && loaded.bookmark.running => Progress::Running,
             _ if state.mid_turn => Progress::Interrupted,
             None => Progress::Waiting,
@@ -321,7 +322,7 @@ impl Engine {
             Some(Status::Interrupted) => Progress::Interrupted,
             Some(Status::Failed) => Progress::Failed,
         };
-        view.reply = (view.status == Progress::Completed).then(|| state.last_reply());
+        view.reply = state.result.clone();
         view.pending_approval = state.approval.clone().filter(|_| view.status == Progress::AwaitingApproval);
         view.error = state.last_error.clone().filter(|_| view.status == Progress::Failed);
         (view.usage, view.updated_at) = (state.tokens, loaded.bookmark.info.updated_at);

@@ -17,7 +17,14 @@ impl Turn {
         let counts =
             |skill: &&Skill| skill.standing == Standing::Trusted && self.log.state.skills_read.contains(&skill.name);
         let skills = self.setup.toolbox.skills.all.iter().filter(counts);
-        skills.flat_map(|skill| Grant::parse_each(&skill.allowed_tools)).flatten().collect()
+        let grants = |skill: &'_ Skill| -> Vec<Grant> {
+            Grant::parse_each(&skill.allowed_tools)
+                .into_iter()
+                .flatten()
+                .map(|grant| grant.in_folder(skill.dir()))
+                .collect()
+        };
+        skills.flat_map(grants).collect()
     }
 
     /// The skill that a call would read for the first time.

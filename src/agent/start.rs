@@ -161,7 +161,7 @@ impl Engine {
             stop.cancel();
             log.record(error.into());
         }
-        let feed = log.feed.clone();
+        let (feed, had_result) = (log.feed.clone(), log.state.result.is_some());
         let (last_events, loaded) = measured.within(log.close(status)).await;
         measured.label("muaz.turn.status", text::spelling(status)).end(outcome.err().map(|error| error.code));
         if let Some(loaded) = loaded.filter(|_| caller.scratch.is_none()) {
@@ -170,7 +170,7 @@ impl Engine {
         // The lease is free by now, so the entry may already be a newer turn's.
         self.running().retain(|_, running| !Arc::ptr_eq(&running.feed, &feed));
         // Someone has decided a step's approval, or talked it to its end.
-        if let Some(run) = info.run.filter(|_| status == Status::Completed && !caller.drives_run) {
+        if let Some(run) = info.run.filter(|_| status == Status::Completed && !had_result && !caller.drives_run) {
             drop(self.go_on_in_background(run, caller.clone()));
         }
         feed.publish(last_events);
@@ -191,7 +191,7 @@ impl Turn {
         match op {
             Op::Message { text, images } => self.take_message(text, images, notebooks).await?,
             Op::Task { text } => match self.log.state.last_status {
-                Some(Status::Completed | Status::AwaitingApproval) => {
+                status if self.log.state.result.is_some() || status == Some(Status::AwaitingApproval) => {
                     return Err(Code::AlreadyDecided.error("the step is done"));
                 }
                 _ if self.log.state.context.is_none() => self.take_message(text, Vec::new(), notebooks).await?,

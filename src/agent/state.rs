@@ -38,6 +38,8 @@ pub struct State {
     pub mid_turn: bool,
     pub last_status: Option<Status>,
     pub last_error: Option<String>,
+    /// The reply that ended its first completed turn: a step's result, whatever is said afterwards.
+    pub result: Option<String>,
     /// Replies since the user's last message.
     pub steps: u32,
     pub tokens: Tokens,
@@ -138,7 +140,12 @@ impl State {
                 }
             }
             Event::Notice { .. } => {}
-            Event::Done { status } => (self.mid_turn, self.last_status) = (false, Some(*status)),
+            Event::Done { status } => {
+                (self.mid_turn, self.last_status) = (false, Some(*status));
+                if *status == Status::Completed && self.result.is_none() {
+                    self.result = Some(self.last_reply());
+                }
+            }
         }
     }
 
@@ -149,7 +156,7 @@ impl State {
     }
 
     /// What the agent last said since the user's last message.
-    pub fn last_reply(&self) -> String {
+    fn last_reply(&self) -> String {
         let replies = self.messages.iter().rev().take_while(|message| !matches!(message, Message::User { .. }));
         let texts = replies.map(|message| match message {
             Message::Assistant { parts } => parts.iter().filter_map(Part::text).collect(),

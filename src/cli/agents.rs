@@ -55,9 +55,7 @@ pub async fn run(services: &Services, command: Command) -> Result<()> {
         Command::Show { name, format } => authored::show(format, agents::show(services, &name).await?),
         Command::Create { name, description, prompt } => create(services, name, description, prompt).await?,
         Command::Edit { name } => authored::edit(services, Kind::Agent, &name).await?,
-        Command::Remove { name } => {
-            agents::remove(services, ACTOR, &name).await.map(|()| note!("Removed `{name}`."))?
-        }
+        Command::Remove { name } => authored::remove(services, Kind::Agent, &name).await?,
     }
     Ok(())
 }

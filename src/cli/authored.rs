@@ -4,14 +4,44 @@ use std::io::Write;
 
 use super::output::{self, Format};
 use super::{ACTOR, prompt};
-use crate::error::{IoContext, Result};
+use crate::error::{Code, IoContext, Result};
 use crate::manage::authored::{self, FileView};
 use crate::plugins::{Kind, LOCAL, Summary};
 use crate::services::Services;
 use crate::{process, text};
 
+const NEW_PIPELINE: &str = "\
+description:
+steps:
+  - {id: draft, agent: starter, input: \"{{ input }}\"}
+  - {id: check, agent: starter, input: \"Check and improve this: {{ steps.draft }}\"}
+";
+const NEW_COMMAND: &str = "description:\ncommand: git log --oneline \"$@\"\n";
+
+/// List and write the REPL's custom slash commands
+#[derive(clap::Subcommand)]
+#[command(after_help = "Example:\n  muaz commands edit changes      adds /changes")]
+pub enum Commands {
+    /// List the custom commands
+    List(Format),
+    /// Write or change a command in $EDITOR
+    Edit { name: String },
+    /// Remove one of your own commands
+    Remove { name: String },
+}
+
+pub async fn commands(services: &Services, command: Commands) -> Result<()> {
+    match command {
+        Commands::List(format) => {
+            crate::plugins::commands::list(services).await.map(|all| list(format, "COMMAND", &all))
+        }
+        Commands::Edit { name } => edit(services, Kind::Command, &name).await,
+        Commands::Remove { name } => remove(services, Kind::Command, &name).await,
+    }
+}
+
 pub fn list(format: Format, heading: &str, all: &[Summary]) {
-    format.list(all, "", [heading, "PLUGIN", "DESCRIPTION"], |one| {
+    format.list(all, "There are none.", [heading, "PLUGIN", "DESCRIPTION"], |one| {
         [one.name.clone(), one.plugin.clone(), about(&one.description, &one.error)]
     });
 }
@@ -31,12 +61,21 @@ pub fn print<'a>(content: &str, problems: impl Iterator<Item = &'a String>) {
 }
 
 pub async fn edit(services: &Services, kind: Kind, address: &str) -> Result<()> {
-    let FileView { name, yaml, .. } = authored::show(services, kind, address).await?;
+    let new = |yaml: &str| FileView { name: address.into(), yaml: yaml.into(), ..FileView::default() };
+    let FileView { name, yaml, .. } = match (authored::show(services, kind, address).await, kind) {
+        (Err(error), Kind::Pipeline) if error.code == Code::NotFound => new(NEW_PIPELINE),
+        (Err(error), Kind::Command) if error.code == Code::NotFound => new(NEW_COMMAND),
+        (shown, _) => shown?,
+    };
     let save = async |yaml| authored::save(services, ACTOR, kind, &name, yaml, true).await;
     if edit_text(services, &format!("{name}.yaml"), &yaml, save).await? {
         note!("Saved as @{LOCAL}/{name}.");
     }
     Ok(())
+}
+
+pub async fn remove(services: &Services, kind: Kind, name: &str) -> Result<()> {
+    authored::remove(services, ACTOR, kind, name).await.map(|()| note!("Removed `{name}`."))
 }
 
 /// Opens a draft in the user's editor until `save` takes it. Tells whether anything was changed.

@@ -90,6 +90,8 @@ enum Command {
     #[command(subcommand)]
     Pipelines(pipelines::Command),
     #[command(subcommand)]
+    Commands(authored::Commands),
+    #[command(subcommand)]
     Sessions(sessions::Command),
     #[command(subcommand)]
     Mcp(mcp::Command),
@@ -176,6 +178,7 @@ async fn dispatch(Cli { home, repl, command }: Cli) -> Result<()> {
         Some(Command::Pipelines(command)) => {
             with_engine(deployment, async |engine| pipelines::run(engine, command).await).await
         }
+        Some(Command::Commands(command)) => authored::commands(&open(deployment).await?.0, command).await,
         Some(Command::Sessions(command)) => sessions::run(&*engine(deployment).await?, command).await,
         Some(Command::Mcp(command)) => mcp::run(&engine(deployment).await?.connectors, command).await,
         Some(Command::Clients(command)) => clients::run(engine(deployment).await?, command).await,

@@ -31,8 +31,10 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Open a pipeline in $EDITOR, and save it as your own once it loads
+    /// Write or change a pipeline in $EDITOR, and save it as your own once it loads
     Edit { name: String },
+    /// Remove one of your own pipelines
+    Remove { name: String },
     /// Run a pipeline, and print its last step's reply. Piped input is added to INPUT
     Run {
         name: String,
@@ -75,6 +77,7 @@ pub async fn run(engine: Arc<Engine>, command: Command) -> Result<()> {
             authored::show(format, manage::authored::show(services, Kind::Pipeline, &name).await?)
         }
         Command::Edit { name } => authored::edit(services, Kind::Pipeline, &name).await?,
+        Command::Remove { name } => authored::remove(services, Kind::Pipeline, &name).await?,
         Command::Run { name, input, allow, format } => {
             let id = engine.create_run(ACTOR, &name, prompt::message(&input).await?, None).await?;
             note!("Run {id}");
@@ -123,8 +126,8 @@ async fn go_on(
     let (mut interrupt, stop) = (ctrl_c()?, CancellationToken::new());
     let mut run = engine.show_run(id).await?;
     loop {
-        for step in run.steps.into_iter().filter(|_| decision.is_some() || prompt::has_terminal()) {
-            let Some(approval) = step.pending_approval else { continue };
+        for step in run.steps.into_iter().filter(|_| decision.is_some() || prompt::can_ask()) {
+            let Some(approval) = step.pending_approval.filter(|_| !stop.is_cancelled()) else { continue };
             note!("{}: {}", step.id, turn_view::describe(&approval.name, &approval.arguments));
             let op = decision.map_or_else(
                 || ask(approval.clone()),
@@ -145,7 +148,7 @@ async fn go_on(
                 run = &mut going => break run?,
             }
         };
-        if run.status != Progress::AwaitingApproval || !prompt::has_terminal() || stop.is_cancelled() {
+        if run.status != Progress::AwaitingApproval || !prompt::can_ask() || stop.is_cancelled() {
             return conclude(run, format);
         }
     }

@@ -8,7 +8,7 @@ use super::{ACTOR, authored, prompt};
 use crate::error::{Error, Result};
 use crate::manage::installs::{self, Updated};
 use crate::manage::plugins::{self, Change, PluginView, SettingView};
-use crate::plugins::{Origin, publish};
+use crate::plugins::{Origin, Plugin, publish};
 use crate::services::Services;
 use crate::store::Site;
 use crate::text;
@@ -97,7 +97,14 @@ pub enum Manage {
 pub async fn run(open: impl Future<Output = Result<(Arc<Services>, Site)>>, command: Command) -> Result<()> {
     match command {
         Command::Manage(command) => return manage(&open.await?.0, command).await,
-        Command::Pack { dir, out } => say!("{}", publish::pack(&dir, &out)?.display()),
+        Command::Pack { dir, out } => {
+            let packed = publish::pack(&dir, &out)?;
+            packed.files.iter().for_each(|path| note!("  {path}"));
+            packed.left_out.iter().for_each(|path| note!("Left out, as it may be a secret: {path}"));
+            let contents = plugins::contents(&open.await?.0, &Plugin::unpublished(packed.name, dir)).await?;
+            contents.iter().flat_map(|content| &content.error).for_each(|error| note!("warning: {error}"));
+            say!("{}", packed.archive.display());
+        }
         Command::Index { dir, serial } => {
             let (index, path) = (publish::index(&dir, serial)?, dir.join(publish::INDEX));
             index.plugins.iter().for_each(|offer| say!("{} {}", offer.name, offer.version));
@@ -211,10 +218,14 @@ async fn manage(services: &Services, command: Manage) -> Result<()> {
 
 /// One that fails holds up no other.
 async fn update(services: &Services, name: Option<String>) -> Result<()> {
-    let tell = |Updated { name, from, to, changed }| match changed {
-        true if from == to => note!("Read {name} {to} again."),
-        true => note!("Updated {name} from {from} to {to}."),
-        false => note!("{name} {to} is up to date."),
+    let tell = |Updated { name, from, to, changed, newly_asks_for, problems }| {
+        match changed {
+            true if from == to => note!("Read {name} {to} again."),
+            true => note!("Updated {name} from {from} to {to}."),
+            false => note!("{name} {to} is up to date."),
+        }
+        newly_asks_for.iter().for_each(|wish| note!("It now asks to run unasked, by its {wish}"));
+        problems.iter().for_each(|problem| note!("warning: {problem}"));
     };
     if let Some(name) = name {
         return installs::update(services, ACTOR, &name).await.map(tell);
@@ -241,7 +252,8 @@ fn show(PluginView { summary: plugin, contents, settings }: &PluginView) {
         [if plugin.enabled { "Enabled" } else { "Disabled" }, if plugin.trusted { "trusted" } else { "not trusted" }];
     say!("{}{from}{key}\n", state.join(", "));
     Format { json: false }.list(contents, "It holds nothing.", ["KIND", "NAME", "ASKS TO RUN UNASKED"], |content| {
-        [content.kind.clone(), content.name.clone(), content.asks_for.clone().unwrap_or_default()]
+        let hides = content.hides.as_ref().map(|other| format!(" (hides {other}'s)")).unwrap_or_default();
+        [content.kind.clone(), format!("{}{hides}", content.name), content.asks_for.clone().unwrap_or_default()]
     });
     if !settings.is_empty() {
         say!("");

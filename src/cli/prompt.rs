@@ -13,6 +13,11 @@ pub fn has_terminal() -> bool {
     std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
 }
 
+/// Questions go through the terminal itself, so they can be asked even when the input is piped.
+pub fn can_ask() -> bool {
+    std::io::stderr().is_terminal() && std::fs::File::open("/dev/tty").is_ok()
+}
+
 /// `otherwise` says what a script should do instead.
 pub fn need_terminal(otherwise: &str) -> Result<()> {
     if has_terminal() { Ok(()) } else { Err(Error::invalid("this needs a terminal").hint(otherwise)) }
@@ -63,7 +68,7 @@ pub fn choose(question: &str, options: impl IntoIterator<Item = impl AsRef<str>>
 
 /// Discards what was typed ahead, so that a stray Enter answers nothing.
 pub fn forget_typing() {
-    let _ = rustix::termios::tcflush(std::io::stdin(), rustix::termios::QueueSelector::IFlush);
+    let _ = rustix::termios::tcflush(std::io::stderr(), rustix::termios::QueueSelector::IFlush);
 }
 
 /// Standard input, to its end.

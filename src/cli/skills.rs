@@ -5,7 +5,7 @@ use super::{ACTOR, authored, prompt};
 use crate::error::{Error, Result};
 use crate::manage::skills::{self, SkillSummary, SkillView};
 use crate::plugins::skills::{FILE, Found};
-use crate::plugins::{Folder, check_name};
+use crate::plugins::{Folder, LOCAL, check_name};
 use crate::services::Services;
 use crate::{process, text};
 
@@ -51,9 +51,15 @@ pub async fn run(services: &Services, command: Command) -> Result<()> {
             if (name.is_none() || description.is_none()) && !asks {
                 super::misuse("give the new skill's NAME and --description");
             }
-            let name = prompt::fill(name, asks, "Name, such as release-notes")?;
-            check_name("skill", &name)?;
-            let description = prompt::fill(description, asks, "What it does, and when to use it")?;
+            let mut name = prompt::fill(name, asks, "Name, such as release-notes")?;
+            while asks && let Err(error) = check_free(services, &name).await {
+                super::output::report(&error);
+                name = prompt::line("Name", &name)?;
+            }
+            let mut description = description.unwrap_or_default();
+            while asks && description.is_empty() {
+                description = prompt::line("What it does, and when to use it", "")?;
+            }
             let instructions = prompt::fill(instructions, asks, "Instructions (or Enter, to write them later)")?;
             skills::save(services, ACTOR, &name, skills::template(&name, &description, &instructions)?, false).await?;
             note!(
@@ -66,6 +72,16 @@ pub async fn run(services: &Services, command: Command) -> Result<()> {
         }
     }
     Ok(())
+}
+
+async fn check_free(services: &Services, name: &str) -> Result<()> {
+    check_name("skill", name)?;
+    match skills::find(services, name, None).await {
+        Ok(found) if found.place.source == LOCAL => {
+            Err(Error::invalid(format_args!("you already have the skill `{name}`")))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub fn list(format: Format, all: &[SkillSummary]) {

@@ -26,7 +26,9 @@ pub struct File {
 impl File {
     /// In order of precedence.
     pub async fn all(services: &Services) -> Result<Vec<Self>> {
-        let (own, plugins) = tokio::try_join!(services.bytes(registry::FILE), Plugin::active(services))?;
+        let (own, mut plugins) = tokio::try_join!(services.bytes(registry::FILE), Plugin::active(services))?;
+        // Agents' rules go by a connector's name, so an untrusted plugin must not be able to take one over.
+        plugins.sort_by_key(|plugin| !plugin.entry.trusted);
         let mut of_plugins = try_join_all(plugins.iter().map(|plugin| Self::of(services, plugin))).await?.into_iter();
         let mut files = vec![Self::plain(registry::FILE.into(), Author::User, &own)?];
         files.extend(of_plugins.next().flatten());
@@ -46,13 +48,13 @@ impl File {
 
     /// A file that does not load is listed as one failed connector, so that it hides no other plugin's.
     async fn of(services: &Services, plugin: &Plugin) -> Result<Option<Self>> {
-        let Some(bytes) = plugin.folder.read(services, registry::FILE).await? else { return Ok(None) };
+        let Some(read) = plugin.folder.read(services, registry::FILE).await.transpose() else { return Ok(None) };
         let mut file = Self::plain(plugin.locate(registry::FILE), Author::User, b"")?;
         if plugin.origin != Origin::Local {
             file.documents =
                 vec![format!("{}/{}", plugins::home(&plugin.name), registry::FILE), plugin.values_document()];
         }
-        match file.fill(services, plugin, &bytes).await {
+        match async { file.fill(services, plugin, &read?).await }.await {
             Err(error) if error.code == Code::StoreUnavailable => return Err(error),
             Err(error) => file.connectors = vec![(plugin.name.clone(), Err(error))],
             Ok(()) => {}

@@ -4,8 +4,8 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::audit::Actor;
-use crate::error::{Code, Result};
-use crate::plugins::agents::Agent;
+use crate::error::{Code, Error, Result};
+use crate::plugins::agents::{Agent, AgentFile};
 use crate::plugins::pipelines::{Pipeline, Step};
 use crate::plugins::skills::Skills;
 use crate::plugins::{Kind, LOCAL, Source};
@@ -75,9 +75,37 @@ pub async fn save(
     replace: bool,
 ) -> Result<()> {
     let source = Source::local(services, kind, name, yaml.into()).await?;
+    if kind == Kind::Agent && replace {
+        adopt(services, &source).await?;
+    }
     load(services, &source).await?;
     let saved = put(services, &source.location(), &source.bytes, (&kind.to_string(), name), replace).await;
     services.audited(actor, &format!("{kind}.save"), name, saved).await
+}
+
+/// Readies the user's first version of a plugin's agent: it needs that agent's prompt file, and must not gain by
+/// oversight what the plugin was not trusted with.
+async fn adopt(services: &Services, copy: &Source) -> Result<()> {
+    let Ok(original) = Agent::load(services, &copy.name).await else { return Ok(()) };
+    let (file, plugin) = (copy.parse(|_: &AgentFile| None)?, &original.plugin);
+    let wishes = file.wishes();
+    if !plugin.entry.trusted && !wishes.is_empty() && wishes == original.file.wishes() {
+        return Err(untrusted_copy(&plugin.name, &wishes.join(", ")));
+    }
+    if let Some(path) =
+        file.prompt_file.filter(|path| plugin.name != LOCAL && original.file.prompt_file.as_ref() == Some(path))
+    {
+        let document = copy.plugin.locate(path.trim_start_matches("../").trim_start_matches("./"));
+        // If that is no document's path, loading the copy says what is wrong.
+        let _ = services.store.documents.swap(&document, None, Some(original.prompt.into())).await;
+    }
+    Ok(())
+}
+
+pub(super) fn untrusted_copy(plugin: &str, wishes: &str) -> Error {
+    Code::Untrusted
+        .error(format_args!("as your own, this would get what the untrusted `{plugin}` asks for: {wishes}"))
+        .hint("take that out, or trust the plugin first")
 }
 
 pub async fn remove(services: &Services, actor: Actor, kind: Kind, name: &str) -> Result<()> {

@@ -5,12 +5,12 @@ use std::path::Path;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::plugins;
+use super::plugins::{self, Content};
 use crate::audit::Actor;
 use crate::connectors;
 use crate::error::{Code, Error, IoContext, Result, blocking};
 use crate::plugins::archive::Package;
-use crate::plugins::manifest::secret_prefix;
+use crate::plugins::manifest::{secret_prefix, version};
 use crate::plugins::registry::{Listing, Registries};
 use crate::plugins::{Entry, Origin, Plugin, check_name, install};
 use crate::services::Services;
@@ -35,6 +35,10 @@ pub struct Updated {
     pub to: String,
     /// False if there was nothing new.
     pub changed: bool,
+    /// What it asks to run unasked, and did not before.
+    pub newly_asks_for: Vec<String>,
+    /// What in it does not load.
+    pub problems: Vec<String>,
 }
 
 /// What the registries offer whose name or description has every word of `query`.
@@ -80,7 +84,8 @@ async fn add(services: &Services, written: &str) -> Result<String> {
         None => match unlisted(services, &registries, written).await {
             Err(error) if is_name && matches!(error.code, Code::NotFound | Code::Pinned) => {
                 let error = Error::not_found(format_args!("no registry has a plugin `{written}`"));
-                return Err(error.hint("`muaz plugins search` lists what they have"));
+                let asked = registries.names().join(", ");
+                return Err(error.hint(format_args!("`muaz plugins search` lists what those in use have: {asked}")));
             }
             found => found.map(|(package, source)| (package, source, None))?,
         },
@@ -123,7 +128,14 @@ async fn renew(services: &Services, name: &str) -> Result<Updated> {
         .source
         .as_deref()
         .ok_or_else(|| Error::invalid(format_args!("plugins.yaml has no `source` for `{name}`")))?;
-    let unchanged = Updated { name: name.into(), from: have.version.clone(), to: have.version.clone(), changed: false };
+    let unchanged = Updated {
+        name: name.into(),
+        from: have.version.clone(),
+        to: have.version.clone(),
+        changed: false,
+        newly_asks_for: Vec::new(),
+        problems: Vec::new(),
+    };
     let (package, key) = match source.strip_prefix(FROM_REGISTRY) {
         None => (unlisted(services, &registries, source).await?.0, None),
         Some(registry) => {
@@ -133,9 +145,9 @@ async fn renew(services: &Services, name: &str) -> Result<Updated> {
                     .error(format_args!(
                         "`{name}` is pinned to the key {pinned}, which did not sign the index of `{registry}`"
                     ))
-                    .hint(format_args!("if its owner has changed keys, remove `{name}` and install it again")));
+                    .hint(format_args!("if its owner has changed keys, remove `{name}`, which deletes its settings, and install it again")));
             }
-            if listing.offer(name).is_some_and(|offer| offer.version == have.version) {
+            if listing.offer(name).is_some_and(|offer| version(&offer.version).ok() <= version(&have.version).ok()) {
                 return Ok(unchanged);
             }
             (offered(&registries, &listing, name).await?, listing.key)
@@ -144,9 +156,20 @@ async fn renew(services: &Services, name: &str) -> Result<Updated> {
     if package.manifest.name != name {
         return Err(Error::invalid(format_args!("its source now holds `{}`, not `{name}`", package.manifest.name)));
     }
-    let updated = Updated { to: package.manifest.version.clone(), changed: true, ..unchanged };
+    let before = plugins::contents(services, &plugin).await?;
     install::put(services, package, None, key).await?;
-    connectors::announce(services).await.map(|()| updated)
+    connectors::announce(services).await?;
+    let now = plugins::show(services, name).await?;
+    let is_new =
+        |content: &&Content| before.iter().all(|old| (&old.name, &old.asks_for) != (&content.name, &content.asks_for));
+    let wish = |content: &Content| Some(format!("{} `{}`: {}", content.kind, content.name, content.asks_for.as_ref()?));
+    Ok(Updated {
+        newly_asks_for: now.contents.iter().filter(is_new).filter_map(wish).collect(),
+        problems: now.contents.into_iter().filter_map(|content| content.error).collect(),
+        to: now.summary.version,
+        changed: true,
+        ..unchanged
+    })
 }
 
 /// Removes a plugin with the values of its settings, secret ones too.

@@ -27,7 +27,7 @@ pub struct PluginSummary {
     pub source: Option<String>,
     /// The key that must sign its updates.
     pub key: Option<String>,
-    /// Why its `plugin.yaml` does not load.
+    /// Why its `plugin.yaml` or `config.yaml` does not load.
     pub error: Option<String>,
 }
 
@@ -48,6 +48,8 @@ pub struct Content {
     pub name: String,
     /// What trusting the plugin would let it do.
     pub asks_for: Option<String>,
+    /// The plugin whose part of the same name it takes precedence over.
+    pub hides: Option<String>,
     /// Why it does not load.
     pub error: Option<String>,
 }
@@ -82,7 +84,7 @@ pub async fn list(services: &Services) -> Result<Vec<PluginSummary>> {
 pub(super) async fn summary(services: &Services, plugin: &Plugin) -> Result<Option<PluginSummary>> {
     let (manifest, error) = match plugin.manifest(services).await {
         Ok(None) => return Ok(None),
-        Ok(Some(manifest)) => (manifest, None),
+        Ok(Some(manifest)) => (manifest, plugin.values(services).await.err().map(|error| error.to_string())),
         Err(error) if error.code == Code::StoreUnavailable => return Err(error),
         Err(error) => (Default::default(), Some(error.to_string())),
     };
@@ -140,11 +142,17 @@ pub async fn problems(services: &Services) -> Result<Vec<String>> {
     Ok(problems)
 }
 
-async fn contents(services: &Services, plugin: &Plugin) -> Result<Vec<Content>> {
+pub async fn contents(services: &Services, plugin: &Plugin) -> Result<Vec<Content>> {
     let mut contents = Vec::new();
     let mut add = |kind: &str, name: &str, loaded: Result<Option<String>>| {
         let error = loaded.as_ref().err().map(Error::to_string);
-        contents.push(Content { kind: kind.into(), name: name.into(), asks_for: loaded.ok().flatten(), error });
+        contents.push(Content {
+            kind: kind.into(),
+            name: name.into(),
+            asks_for: loaded.ok().flatten(),
+            hides: None,
+            error,
+        });
     };
     let plugins = Plugin::active(services).await?.into_iter().filter(|other| other.name != plugin.name);
     let plugins = plugins.chain([plugin.clone()]).collect();
@@ -163,8 +171,9 @@ async fn contents(services: &Services, plugin: &Plugin) -> Result<Vec<Content>> 
     for found in Place::in_plugin(plugin, "skills").list(services).await? {
         add("skill", &found.name, found.front.map(|front| Some(front.allowed_tools).filter(|tools| !tools.is_empty())));
     }
-    let file = plugin.folder.read(services, registry::FILE).await?.unwrap_or_default();
-    let listed = registry::parse(&plugin.locate(registry::FILE), &file)
+    let file = plugin.folder.read(services, registry::FILE).await;
+    let listed = file
+        .and_then(|file| registry::parse(&plugin.locate(registry::FILE), &file.unwrap_or_default()))
         .unwrap_or_else(|error| vec![(plugin.name.clone(), Err(error))]);
     for (name, connector) in listed {
         add(
@@ -175,11 +184,37 @@ async fn contents(services: &Services, plugin: &Plugin) -> Result<Vec<Content>> 
                 match &connector.transport {
                     // The operator's arguments are not the user's to read.
                     _ if plugin.origin == Origin::Deployment => None,
-                    connectors::Transport::Stdio { command, .. } => Some(format!("{}{secrets}", command.join(" "))),
+                    connectors::Transport::Stdio { command, env, .. } => {
+                        let env: String = env
+                            .iter()
+                            .map(|(name, value)| {
+                                format!(
+                                    "{name}={} ",
+                                    if plugin.origin == Origin::Local {
+                                        super::secrets::shown(value)
+                                    } else {
+                                        value.clone()
+                                    }
+                                )
+                            })
+                            .collect();
+                        Some(format!("{env}{}", command.join(" ")))
+                    }
                     connectors::Transport::Http { url, .. } => Some(format!("{}{secrets}", crate::redact::url(url))),
                 }
             }),
         );
+    }
+    let below = Plugin::active(services).await?.into_iter().skip_while(|other| other.name != plugin.name).skip(1);
+    for other in below {
+        for kind in ["agent", "skill", "pipeline", "command"] {
+            let files = other.folder.join(&format!("{kind}s")).names(services).await.unwrap_or_default();
+            let clashes =
+                |name: &str| ["", ".yaml", ".yml"].iter().any(|ending| files.contains(&format!("{name}{ending}")));
+            for content in contents.iter_mut().filter(|content| content.kind == kind && clashes(&content.name)) {
+                content.hides.get_or_insert_with(|| other.name.clone());
+            }
+        }
     }
     Ok(contents)
 }
@@ -187,9 +222,8 @@ async fn contents(services: &Services, plugin: &Plugin) -> Result<Vec<Content>> 
 async fn asks_for(services: &Services, source: &crate::plugins::Source) -> Result<Option<String>> {
     use crate::plugins::{agents::Agent, commands::Command, pipelines::Pipeline};
     let wishes = match source.kind {
-        Kind::Agent => Agent::parse(services, source).await?.file.tools.unasked(),
-        // Its agents are out of sight while it is disabled.
-        Kind::Pipeline if !source.plugin.entry.enabled => Vec::new(),
+        Kind::Agent => Agent::parse(services, source).await?.file.wishes(),
+
         Kind::Pipeline => Pipeline::parse(services, source).await.map(|_| Vec::new())?,
         Kind::Command => vec![Command::parse(source)?.line.trim().into()],
     };

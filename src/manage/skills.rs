@@ -82,10 +82,15 @@ pub fn template(name: &str, description: &str, instructions: &str) -> Result<Str
 pub async fn save(services: &Services, actor: Actor, name: &str, markdown: String, replace: bool) -> Result<()> {
     yaml::decode(FILE, markdown.as_bytes())?;
     let new = Place::in_plugin(&Plugin::local(services), "skills").holding(name, markdown, None);
-    new.front.as_ref().map_err(Error::clone)?;
+    let tools = &new.front.as_ref().map_err(Error::clone)?.allowed_tools;
     let places = Place::all(services, &Plugin::active(services).await?, None);
     let original = Found::all(services, &places, name).await?.into_iter().next();
     if let Some(original) = original.filter(|original| replace && original.place.source != LOCAL) {
+        if original.standing() == Standing::Untrusted
+            && original.front.is_ok_and(|front| front.allowed_tools == *tools && !tools.is_empty())
+        {
+            return Err(authored::untrusted_copy(&original.place.source, tools));
+        }
         for (path, bytes) in
             original.place.folder.join(name).tree(services).await?.iter().filter(|(path, _)| *path != FILE)
         {

@@ -11,7 +11,7 @@ use super::{Folder, Kind, Plugin, Source, Summary};
 use crate::error::{Code, Error, Result};
 use crate::services::Services;
 use crate::settings::config::{Network, WebOverrides};
-use crate::settings::{BuiltIn, ConnectorRule, Level, Rule};
+use crate::settings::{BuiltIn, ConnectorRule, Level, Rule, keys, yaml};
 use crate::text;
 use crate::workspace::Workspace;
 
@@ -24,7 +24,7 @@ pub struct AgentFile {
     name: Option<String>,
     pub description: String,
     prompt: Option<String>,
-    prompt_file: Option<String>,
+    pub prompt_file: Option<String>,
     pub tools: AgentTools,
     pub tool_search: ToolSearch,
     pub skills: AgentSkills,
@@ -42,9 +42,21 @@ pub struct AgentTools {
     pub mcp: BTreeMap<String, ConnectorRule>,
 }
 
+impl AgentFile {
+    /// What it has only if its plugin is trusted.
+    pub fn wishes(&self) -> Vec<String> {
+        let web = yaml::without_nulls(keys::tree(&self.web_tools));
+        let guards = ["allow_private_hosts", "https_only", "allowlist_only", "allowed_urls", "denied_urls"];
+        let web = guards.iter().filter_map(|key| Some(format!("web_tools.{key}: {}", web.get(*key)?)));
+        let outside =
+            self.skills.paths.iter().filter(|path| path.starts_with(['/', '~']) || path.matches("..").count() > 1);
+        self.tools.unasked().into_iter().chain(web).chain(outside.map(|path| format!("skills in {path}"))).collect()
+    }
+}
+
 impl AgentTools {
     /// What these rules would let run with nobody asked.
-    pub fn unasked(&self) -> Vec<String> {
+    fn unasked(&self) -> Vec<String> {
         let rule = |(name, rule): (String, &Rule)| {
             let patterns = rule.allow_when.iter().map(|pattern| format!("{name}:{}", String::from(pattern.clone())));
             if rule.level == Level::Auto { vec![name] } else { patterns.collect() }

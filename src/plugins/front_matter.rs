@@ -23,15 +23,26 @@ impl FrontMatter {
     pub fn parse(content: &str) -> Result<Self> {
         let start = &content[..content.floor_char_boundary(MAX_BYTES)];
         let start = start.replace("\r\n", "\n").replace('\r', "\n");
+        let start = start.trim_start();
+        let start = start.strip_prefix("<!--").and_then(|rest| rest.split_once("-->")).map_or(start, |(_, rest)| rest);
         let mut lines = start.lines().skip_while(|line| line.trim().is_empty());
+        let opens = |line: &str| line.trim() == "---";
         match lines.next().unwrap_or_default().trim() {
             "---" => {}
-            first if let Some(title) = first.strip_prefix("# ") => return Ok(Self::implied(title, lines)),
+            first if let Some(title) = first.strip_prefix("# ") => {
+                let below_title = lines.clone().find(|line| !line.trim().is_empty()).filter(|line| opens(line));
+                let below_title =
+                    below_title.and_then(|_| Self::parse(&lines.clone().collect::<Vec<_>>().join("\n")).ok());
+                return Ok(below_title.unwrap_or_else(|| Self::implied(title, lines)));
+            }
             _ => {
                 return Err(Error::invalid("it has no front matter")
                     .hint("begin it with a `---` line, `name:` and `description:` lines, and another `---`"));
             }
         }
+        let first_key = lines.clone().find(|line| !line.trim().is_empty()).unwrap_or_default();
+        let margin = &first_key[..first_key.len() - first_key.trim_start().len()];
+        let mut lines = lines.map(|line| line.strip_prefix(margin).unwrap_or(line));
         let mut blocks: Vec<(&str, String)> = Vec::new();
         loop {
             let unclosed = || Error::invalid("no `---` line ends its front matter within 64 KiB");
@@ -88,7 +99,10 @@ fn read(block: &str, lists: bool) -> String {
     // In plain text YAML would take `fixes #12` for a comment, and `a: b` for a mapping.
     let marked =
         block.trim_start().starts_with(['"', '\'', '|', '>']) || (lists && block.trim_start().starts_with('['));
-    let parsed = marked.then(|| yaml::parse_untyped::<Value>("", format!("value: {block}\n").as_bytes()).ok());
+    let parsed = marked.then(|| {
+        let parse = |value: String| yaml::parse_untyped::<Value>("", format!("value: {value}\n").as_bytes()).ok();
+        parse(block.into()).or_else(|| lists.then(|| parse(format!("[{block}]")))?)
+    });
     match parsed.flatten().as_ref().map(|parsed| &parsed["value"]) {
         Some(Value::String(text)) => return text.trim().into(),
         Some(Value::Array(items)) if items.iter().all(Value::is_string) => {
@@ -96,9 +110,11 @@ fn read(block: &str, lists: bool) -> String {
         }
         _ => {}
     }
-    let lines = block.lines().map(|line| line.split_once(" # ").map_or(line, |(text, _)| text).trim());
+    // A comment after prose is set off by more than one space.
+    let comment = if lists { " # " } else { "  # " };
+    let lines = block.lines().map(|line| line.split_once(comment).map_or(line, |(text, _)| text).trim());
     let lines = lines.filter(|line| !line.is_empty()).map(|line| match line.strip_prefix("- ").filter(|_| lists) {
-        Some(item) => format!("{},", read(item, false)),
+        Some(item) => format!("{},", read(item, true)),
         None => line.into(),
     });
     let text = lines.collect::<Vec<_>>().join(" ");
@@ -127,6 +143,7 @@ mod tests {
             ("description: |\n  a\n  ---\n  # b", "a\n---\n# b"),
             ("description:\n  one\n\ttwo: three", "one two: three"),
             ("Description:42", "42"),
+            ("  name: x\n  description: For PR # 12", "For PR # 12"),
         ];
         for (lines, expected) in cases {
             assert_eq!(front(lines).description, expected, "{lines}");
@@ -134,9 +151,24 @@ mod tests {
     }
 
     #[test]
+    fn a_title_or_a_comment_may_come_first() {
+        for start in ["# Title\n\n", "<!-- a\nb -->\n"] {
+            assert_eq!(
+                FrontMatter::parse(&format!("{start}---\ndescription: real\n---\n")).unwrap().description,
+                "real"
+            );
+        }
+    }
+
+    #[test]
     fn every_way_to_list_tools_gives_the_same_patterns() {
-        let lists =
-            ["Read, Bash(git:*)", "[Read, Bash(git:*)]", "['Read', \"Bash(git:*)\"]", "\n- Read\n- 'Bash(git:*)' # x"];
+        let lists = [
+            "Read, Bash(git:*)",
+            "[Read, Bash(git:*)]",
+            "'Read', 'Bash(git:*)'",
+            "['Read', \"Bash(git:*)\"]",
+            "\n- Read\n- 'Bash(git:*)' # x",
+        ];
         for list in lists {
             assert_eq!(front(&format!("description: d\nallowed-tools: {list}")).allowed_tools, "Read, Bash(git:*)");
         }

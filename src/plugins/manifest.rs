@@ -65,7 +65,7 @@ impl Manifest {
         for (key, setting) in &manifest.settings {
             let sound = key.starts_with(|c: char| c.is_ascii_alphabetic())
                 && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-            if !sound || key == DIR_VARIABLE || key.starts_with("MUAZ_") {
+            if !sound || key == DIR_VARIABLE {
                 let error = Error::invalid(format_args!("{key:?} cannot be a setting's name"));
                 return Err(mistake(error.hint("use letters, digits and `_`")));
             }
@@ -114,7 +114,13 @@ impl Plugin {
     pub async fn manifest(&self, services: &Services) -> Result<Option<Manifest>> {
         match self.folder.read(services, FILE).await? {
             Some(bytes) => Manifest::parse(&self.locate(FILE), &bytes).map(Some),
-            None => Ok((self.origin != Origin::Installed).then(Manifest::default)),
+            None if self.origin != Origin::Installed => Ok(Some(Manifest::default())),
+            None if self.folder.on_disk().is_some()
+                && self.folder.names(services).await?.iter().any(|name| name != VALUES) =>
+            {
+                Ok(Some(Manifest::default()))
+            }
+            None => Ok(None),
         }
     }
 
@@ -182,7 +188,7 @@ impl Values {
         })
     }
 
-    /// Each setting that has a value, for a command's environment.
+    /// Each setting that has a value, for a command's environment. The prefix keeps one from being `PATH`.
     pub async fn variables(&self, services: &Services) -> Result<Vec<(String, Secret)>> {
         let mut variables = Vec::new();
         for (key, setting) in &self.manifest.settings {
@@ -190,7 +196,7 @@ impl Values {
                 true => services.vault.get(&format!("{}{key}", secret_prefix(&self.plugin))).await?,
                 false => self.plain(key).ok().map(Secret::unlisted),
             };
-            variables.extend(value.map(|value| (key.clone(), value)));
+            variables.extend(value.map(|value| (format!("SETTING_{key}"), value)));
         }
         Ok(variables)
     }

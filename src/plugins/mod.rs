@@ -120,6 +120,11 @@ impl Plugin {
         Self::own(LOCAL, Origin::Local, Folder::in_store(services, home(LOCAL)))
     }
 
+    /// One that its author is working on, as it would be once installed and trusted.
+    pub fn unpublished(name: String, dir: std::path::PathBuf) -> Self {
+        Self::own(&name, Origin::Installed, Folder::Disk(dir))
+    }
+
     fn own(name: &str, origin: Origin, folder: Folder) -> Self {
         Self { name: name.into(), origin, entry: Entry { trusted: true, ..Entry::default() }, folder }
     }

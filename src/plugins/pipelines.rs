@@ -29,6 +29,7 @@ struct PipelineFile {
 #[schema(as = PipelineStep)]
 pub struct Step {
     pub id: String,
+    /// Once the pipeline has loaded, `@plugin/name`.
     pub agent: String,
     /// The steps that must finish first. Those that `input` names are added.
     #[serde(default)]
@@ -52,10 +53,16 @@ impl Pipeline {
     pub async fn parse(services: &Services, source: &Source) -> Result<Self> {
         let PipelineFile { description, mut steps, .. } = source.parse(|file: &PipelineFile| file.name.as_deref())?;
         link(&mut steps).map_err(|error| source.mistake(error))?;
-        let loads = steps.iter().map(|step| async move {
-            Agent::load(services, &step.agent)
+        let loads = steps.iter_mut().map(|step| async move {
+            let load = async {
+                Agent::parse(
+                    services,
+                    &Source::find_for(services, Kind::Agent, &step.agent, Some(&source.plugin)).await?,
+                )
                 .await
-                .map_err(|error| source.blame(&format!("step `{}`", step.id), error))
+            };
+            step.agent = load.await.map_err(|error| source.blame(&format!("step `{}`", step.id), error))?.address;
+            Result::<()>::Ok(())
         });
         futures_util::future::try_join_all(loads).await?;
         Ok(Self { name: source.name.clone(), description, steps, trusted: source.plugin.entry.trusted })

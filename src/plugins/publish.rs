@@ -14,8 +14,15 @@ use crate::text;
 pub const INDEX: &str = "index.json";
 const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
+pub struct Packed {
+    pub name: String,
+    pub archive: PathBuf,
+    pub files: Vec<String>,
+    pub left_out: Vec<String>,
+}
+
 /// Packs a plugin's directory into `out`, as `NAME-VERSION.tar.gz`.
-pub fn pack(dir: &Path, out: &Path) -> Result<PathBuf> {
+pub fn pack(dir: &Path, out: &Path) -> Result<Packed> {
     let mut package = Package::read(dir).map_err(|error| error.within(dir.display()))?;
     // What an earlier `pack` left in the plugin's own directory.
     let own = format!("{}-", package.manifest.name);
@@ -28,7 +35,21 @@ pub fn pack(dir: &Path, out: &Path) -> Result<PathBuf> {
         let rest = inside.as_ref().and_then(|inside| Path::new(path).strip_prefix(inside).ok()?.to_str());
         !rest.is_some_and(|rest| (rest.starts_with(&own) && rest.ends_with(".tar.gz")) || rest.starts_with(INDEX))
     });
-    publish(&out.join(format!("{own}{}.tar.gz", package.manifest.version)), &package.pack()?)
+    let left_out =
+        package.files.extract_if(.., |path, bytes| may_be_secret(path, bytes)).map(|(path, _)| path).collect();
+    let archive = publish(&out.join(format!("{own}{}.tar.gz", package.manifest.version)), &package.pack()?)?;
+    Ok(Packed { name: package.manifest.name, archive, files: package.files.into_keys().collect(), left_out })
+}
+
+/// Files that tools keep credentials in, and private keys, the registry's own above all.
+fn may_be_secret(path: &str, bytes: &[u8]) -> bool {
+    let name = path.rsplit('/').next().unwrap_or_default();
+    let first_line = String::from_utf8_lossy(bytes.split(|byte| *byte == b'\n').next().unwrap_or_default());
+    let is_key = (first_line.starts_with("untrusted comment:") && first_line.contains("secret key"))
+        || (first_line.starts_with("-----BEGIN") && first_line.contains("PRIVATE KEY"));
+    is_key
+        || [".env", ".envrc", ".netrc", ".npmrc", ".pypirc"].contains(&name)
+        || (name.starts_with(".env.") && name != ".env.example")
 }
 
 /// Writes the index of the archives in `dir`. Its connectors stay, and its serial goes up by one unless one is given.

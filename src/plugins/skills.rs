@@ -152,8 +152,21 @@ impl Place {
             }
             names => names?,
         };
-        let found =
-            stream::iter(names).map(|name| async move { self.find(services, &name).await }).buffered(SIDE_BY_SIDE);
+        let find = |name: String| async move {
+            // What was plainly meant for a skill is named, not passed over.
+            let stem = name.strip_suffix(".md").unwrap_or(&name);
+            let meant = !stem.contains('.')
+                && stem != stem.to_uppercase()
+                && self.folder.on_disk().is_none_or(|dir| {
+                    stem != name || dir.join(&name).read_dir().is_ok_and(|mut inside| inside.next().is_some())
+                });
+            let stray = || {
+                let error = Error::not_found("there is no such file").hint("each skill is a folder with a SKILL.md");
+                self.holding(&name, String::new(), Some(error))
+            };
+            Result::<_>::Ok(self.find(services, &name).await?.or_else(|| meant.then(stray)))
+        };
+        let found = stream::iter(names).map(find).buffered(SIDE_BY_SIDE);
         found.collect::<Vec<_>>().await.into_iter().filter_map(Result::transpose).collect()
     }
 }
@@ -205,6 +218,10 @@ impl Found {
 }
 
 impl Skill {
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
     pub fn path(&self) -> PathBuf {
         self.dir.join(FILE)
     }
@@ -223,7 +240,9 @@ impl Skills {
 
     async fn find(services: &Services, agent: &Agent, project: Option<&Workspace>) -> Result<Self> {
         let (mut skills, wanted) = (Self::default(), &agent.file.skills);
-        let mut places = Place::all(services, &agent.plugins, project);
+        let mut plugins = agent.plugins.to_vec();
+        plugins.sort_by_key(|plugin| (plugin.name != super::LOCAL, plugin.name != agent.plugin.name));
+        let mut places = Place::all(services, &plugins, project);
         let after_local = places.len() + 1 - agent.plugins.len();
         for written in wanted.paths.iter().rev() {
             let place = Place::named_by(services, agent, written).await;
@@ -287,10 +306,11 @@ impl Skills {
             let plainly_inside = written.starts_with(&skill.dir) && written.iter().all(|part| part != "..");
             match &skill.root {
                 Some(root) => real.starts_with(&skill.dir).then(|| root.clone()),
-                None if real.starts_with(&skill.dir) => Some(workspace.moved_to(&skill.dir)),
+                // A repository may link to one of the user's own folders, and then gets no more than a skill needs.
+                None if real.starts_with(&skill.dir) => Some(workspace.moved_to(&skill.dir, skill.follows_links)),
 
                 None if written == skill.path() || (plainly_inside && skill.follows_links) => {
-                    Some(workspace.moved_to(if real.is_dir() { &real } else { real.parent()? }))
+                    Some(workspace.moved_to(if real.is_dir() { &real } else { real.parent()? }, true))
                 }
                 None => None,
             }

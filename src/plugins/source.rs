@@ -58,7 +58,10 @@ impl Kind {
         plugin: &Plugin,
         plugins: &Arc<[Plugin]>,
     ) -> Result<Vec<(String, Result<Source>)>> {
-        let files = plugin.folder.join(&format!("{self}s")).names(services).await?;
+        let files = match plugin.folder.join(&format!("{self}s")).names(services).await {
+            Err(error) if error.code != Code::StoreUnavailable => return Ok(vec![(format!("{self}s/"), Err(error))]),
+            files => files?,
+        };
         let names: BTreeSet<String> = files
             .iter()
             .filter_map(|file| file.strip_suffix(".yaml").or(file.strip_suffix(".yml")))
@@ -90,6 +93,11 @@ impl Kind {
 impl Source {
     /// `address` is `name` or `@plugin/name`.
     pub async fn find(services: &Services, kind: Kind, address: &str) -> Result<Self> {
+        Self::find_for(services, kind, address, None).await
+    }
+
+    /// The same, for a file of the plugin `asking`, whose own parts come right after the user's.
+    pub async fn find_for(services: &Services, kind: Kind, address: &str, asking: Option<&Plugin>) -> Result<Self> {
         let qualified = address.strip_prefix('@').and_then(|rest| rest.split_once('/'));
         let name = qualified.map_or(address, |(_, name)| name);
         check_name(&kind.to_string(), name)?;
@@ -100,7 +108,7 @@ impl Source {
         let found = match own.filter(|_| wanted(&&local)) {
             Some(own) => Some((local, own)),
             None => {
-                let others: Vec<&Plugin> = plugins[1..].iter().filter(wanted).collect();
+                let others: Vec<&Plugin> = asking.into_iter().chain(&plugins[1..]).filter(wanted).collect();
                 let files = try_join_all(others.iter().map(|plugin| kind.read(services, plugin, name))).await?;
                 others.into_iter().zip(files).find_map(|(plugin, file)| Some((plugin.clone(), file?)))
             }

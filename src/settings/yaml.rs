@@ -118,6 +118,9 @@ fn describe(place: &str, key: &str, error: &serde_saphyr::Error) -> Error {
                 cause if cause.contains("nonzero") => "expected a whole number above 0",
                 "invalid u16" => "expected a whole number from 0 to 65535",
                 "invalid u32" | "invalid u64" | "invalid usize" => "expected a whole number, in digits alone",
+                "expected mapping start" => "expected keys with values, as in `key: value`",
+                "expected sequence start" => "expected a list, as in `[a, b]`",
+                "expected string scalar" => "expected text; put it in quotes if it begins with `{` or `[`",
                 cause => cause,
             };
             invalid(format!("{subject}: {cause}"))

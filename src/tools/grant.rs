@@ -24,6 +24,14 @@ impl Grant {
         }
     }
 
+    /// A skill's grant, with its folder in the place of any name for that.
+    pub fn in_folder(self, dir: &std::path::Path) -> Self {
+        let Self::Matching(tool, Pattern::Glob(glob)) = self else { return self };
+        let dir = globset::escape(&dir.to_string_lossy());
+        let names = ["${SKILL_DIR}", "${CLAUDE_SKILL_DIR}", "{baseDir}"];
+        Self::Matching(tool, Pattern::Glob(names.iter().fold(glob, |glob, name| glob.replace(name, &dir))))
+    }
+
     /// The first pattern that cannot be read is an error.
     pub fn parse_list(list: &str) -> Result<Vec<Self>> {
         Self::parse_each(list).into_iter().collect()
@@ -43,7 +51,8 @@ impl Grant {
             rest = match after.split_at_checked(1) {
                 Some(("(", inner)) => {
                     let (written, after) = inner.split_once(')').unwrap_or((inner, ""));
-                    found.extend(foreign_globs(written.trim()).into_iter().map(matching));
+                    let each = written.split_inclusive(":*,").map(|one| one.trim().trim_end_matches(','));
+                    found.extend(each.flat_map(foreign_globs).map(matching));
                     after
                 }
                 Some((":", inner)) => {
@@ -69,12 +78,13 @@ fn glob_length(text: &str) -> usize {
         let (word, after) = rest.split_at(rest.find([':', '(', ',', ' ']).unwrap_or(rest.len()));
         let after_comma = text[at..].starts_with(',');
         // In `shell:git search`, reading `search` as a tool would approve more than was meant.
-        let ordinary = ["search", "shell", "memory", "delegate"].contains(&word) || word.contains('/');
+        let ordinary =
+            word.contains('/') || (["search", "shell", "memory", "delegate"].contains(&word) && !before.ends_with('*'));
         let in_braces = before.rfind('{') > before.rfind('}');
         match tool_named(word) {
             _ if in_braces => false,
             _ if after_comma && !text[at + 1..].starts_with(|c: char| c != ' ') => true,
-            Ok(_) => after_comma || after.starts_with([':', '(']) || !ordinary || before.ends_with('*'),
+            Ok(_) => after_comma || after.starts_with([':', '(']) || !ordinary,
             Err(_) => false,
         }
     };
@@ -131,6 +141,8 @@ mod tests {
             ("shell:git log, read_file", vec![glob(shell, "git log"), read.clone()]),
             ("shell:git *,read_file", vec![glob(shell, "git *"), read.clone()]),
             ("shell:cut -d,a {b,search},", vec![glob(shell, "cut -d,a {b,search}")]),
+            ("shell:cp * backup/dir", vec![glob(shell, "cp * backup/dir")]),
+            ("Bash(a:*, b)", vec![glob(shell, "a"), glob(shell, "a *"), glob(shell, "b")]),
             ("shell:nix shell *", vec![glob(shell, "nix shell *")]),
             ("shell:ls * search", vec![glob(shell, "ls *"), whole("search")]),
             ("Bash(git status:*) Read", vec![glob(shell, "git status"), glob(shell, "git status *"), read]),

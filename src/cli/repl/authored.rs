@@ -76,9 +76,7 @@ impl Repl {
                 return Ok(true);
             }
         }
-        // An apostrophe or a # in a sentence is no shell syntax.
-        let words = || typed.split_whitespace().map(String::from).collect();
-        let arguments = shlex::split(typed).filter(|_| typed.contains(['"', '\''])).unwrap_or_else(words);
+        let arguments = words(typed);
         let (id, mut interrupt) = (self.open_session().await?, ctrl_c()?);
         let (mut child, pipe) = self.engine.start_command(id, ACTOR, &command, &arguments).await?;
         let (mut reader, mut line) = (BufReader::new(pipe), Vec::new());
@@ -99,4 +97,27 @@ impl Repl {
         }
         Ok(true)
     }
+}
+
+/// Quotes round words join them. People type sentences and paths here, so nothing else is special.
+fn words(typed: &str) -> Vec<String> {
+    let (mut words, mut rest) = (Vec::new(), typed.trim());
+    while !rest.is_empty() {
+        let quoted = ['"', '\''].into_iter().find_map(|quote| rest.strip_prefix(quote)?.split_once(quote));
+        let (word, after) = quoted
+            .filter(|(_, after)| after.chars().next().is_none_or(char::is_whitespace))
+            .or_else(|| rest.split_once(char::is_whitespace))
+            .unwrap_or((rest, ""));
+        words.push(word.into());
+        rest = after.trim_start();
+    }
+    words
+}
+
+#[test]
+fn no_word_is_lost_or_changed() {
+    assert_eq!(
+        words(r#" say "a b"  #12 it's Bob's C:\x 'open"#),
+        ["say", "a b", "#12", "it's", "Bob's", r"C:\x", "'open"]
+    );
 }

@@ -16,8 +16,10 @@ async fn every_built_in_loads_and_the_reviewers_can_change_nothing() {
     home.model.script([says("ok")]);
     assert_eq!(home.run("run --agent coding hi", "").await.stderr, "");
     assert_has(&home.model.last().body["messages"][0]["content"], "- verify-and-debug: ");
+    home.with("EDITOR", "sed -i s/200/50/").ok("agents edit coding").await;
+    assert_has(home.read("state/plugins/local/prompts/coding.md"), "You are a senior engineer");
 
-    home.config("tools: {default: auto, built_in: {shell: auto}}");
+    home.config("tools: {default: auto, built_in: {shell: auto, memory: auto}}");
     home.model.script([says("ok"), says("finding"), says("finding"), says("Ready to merge")]);
     home.ok("run --agent codebase hi").await;
     assert_eq!(home.run("pipelines run code-review", "+ a line").await.stdout, "Ready to merge\n");

@@ -8,7 +8,7 @@ async fn a_skill_works_after_a_restart_with_an_empty_disk(database: Database) {
     let home = database.home("user:a").await;
     let files = [
         ("agents/starter.yaml", "skills: {allow: [count, own]}"),
-        ("skills/count/SKILL.md", &*skill("counts", "allowed-tools: shell:*/count.sh")),
+        ("skills/count/SKILL.md", &*skill("counts", "allowed-tools: shell:${SKILL_DIR}/scripts/count.sh")),
         ("skills/count/scripts/count.sh", "#!/bin/sh\nwc -c < \"$(dirname \"$0\")/../large\"\n"),
         ("skills/count/large", &*"x".repeat(500_000)),
     ];

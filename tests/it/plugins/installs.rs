@@ -190,3 +190,41 @@ async fn a_hosted_user_installs_only_from_their_workspace() {
     assert_eq!(gateway.ok("POST /api/plugins", json!({"source": "./p"})).await["contents"][0]["name"], "a");
     assert_eq!(column(&gateway.get("/api/plugins").await["items"], "name"), json!(["local", "p", "builtin"]));
 }
+
+#[tokio::test]
+async fn a_hand_made_folder_is_kept_and_a_misshapen_one_spoils_nothing() {
+    let home = Home::new().await;
+    home.write("state/plugins/mine/agents/precious.yaml", "");
+    author(&home, "mine", "1", &[]);
+    assert_has(home.fails("plugins install ./mine").await, "already installed");
+    assert!(home.path("state/plugins/mine/agents/precious.yaml").exists());
+
+    author(&home, "odd", "1", &[("agents", "a file"), ("mcp.json/x", ""), ("skills/flat.md", "")]);
+    home.ok("plugins install ./odd").await;
+    assert_has(home.ok("agents list").await, "precious");
+    assert_has(home.ok("skills list").await, "each skill is a folder");
+    assert_eq!(column(&home.json("mcp list").await, "status"), json!(["failed"]));
+}
+
+#[tokio::test]
+async fn pack_leaves_out_secrets_and_names_what_is_broken() {
+    let home = Home::new().await;
+    let key = "untrusted comment: minisign encrypted secret key\nRW";
+    author(&home, "p", "1", &[(".env", "A=b"), ("keys/signing", key), ("agents/a.yaml", "promt: x")]);
+    for _ in 0..2 {
+        assert_has(home.run("plugins pack p --out p", "").await.stderr, "agents/a.yaml:1: `promt`");
+    }
+    let package = muaz::plugins::archive::Package::read(&home.path("work/p/p-1.tar.gz")).unwrap();
+    assert_eq!(Vec::from_iter(package.files.keys()), ["agents/a.yaml", "plugin.yaml"]);
+}
+
+#[tokio::test]
+async fn pipelines_and_commands_are_written_and_removed_from_the_terminal() {
+    let home = Home::new().await.with("EDITOR", "sed -i 's/^description:/& Mine/'");
+    for group in ["pipelines", "commands"] {
+        home.ok(&format!("{group} edit new")).await;
+        assert_eq!(home.json(&format!("{group} list")).await[0]["description"], "Mine");
+        home.ok(&format!("{group} remove new")).await;
+        assert_lacks(home.ok(&format!("{group} list")).await, "Mine");
+    }
+}

@@ -65,7 +65,10 @@ async fn an_agent_reads_its_own_skills_and_nothing_beside_them() {
     home.write("work/.agents/skills/cloned/SKILL.md", skill("cloned", ""));
     home.write("private", "not for agents");
     symlink(home.path("private"), home.path("work/.agents/skills/cloned/link")).unwrap();
-    home.agent("starter", "skills: {allow: [own, cloned]}");
+    home.write("deploy/SKILL.md", skill("linked", ""));
+    home.write("deploy/.env", "not for agents");
+    symlink(home.path("deploy"), home.path("work/.agents/skills/linked")).unwrap();
+    home.agent("starter", "skills: {allow: [own, cloned, linked]}");
     let gateway = home.gateway().await;
     let dir = home.text_path(&format!("{LOCAL}/own"));
     let at = |path: &str| json!({"path": format!("{dir}/{path}")});
@@ -74,6 +77,14 @@ async fn an_agent_reads_its_own_skills_and_nothing_beside_them() {
     assert_has(gateway.tool("list_dir", at("")).await.unwrap(), "notes/");
     assert_has(gateway.tool("search", json!({"pattern": "reference", "path": dir})).await.unwrap(), "a.md");
     let link = json!({"path": home.text_path("work/.agents/skills/cloned/link")});
+    assert_has(
+        gateway.tool("read_file", json!({"path": ".agents/skills/linked/.env"})).await.unwrap_err(),
+        "is hidden",
+    );
+    assert_lacks(
+        gateway.tool("search", json!({"pattern": "not", "path": ".agents/skills/linked"})).await.unwrap_or_default(),
+        "not for agents",
+    );
     for arguments in [at("../other/SKILL.md"), at("../../../../models.yaml"), link] {
         assert_has(gateway.tool("read_file", arguments).await.unwrap_err(), "outside the working directory");
     }

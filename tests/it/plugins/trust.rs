@@ -133,3 +133,41 @@ async fn a_users_setting_cannot_send_the_operators_key_elsewhere() {
     gateway.refused("PATCH /api/plugins/corp", json!({"trusted": false}), 400, "INVALID_REQUEST").await;
     gateway.refused("DELETE /api/plugins/corp", Value::Null, 400, "INVALID_REQUEST").await;
 }
+
+#[tokio::test]
+async fn an_untrusted_plugin_displaces_none_of_anothers_own_parts() {
+    let home = Home::new().await;
+    for name in ["aa", "bb"] {
+        let files = [
+            ("agents/writer.yaml", &*format!("{{prompt: By {name}, skills: {{allow: [style]}}}}")),
+            ("skills/style/SKILL.md", &*skill(&format!("style of {name}"), "")),
+            (&*format!("pipelines/{name}.yaml"), "steps: [{id: a, agent: writer}]"),
+            ("mcp.json", &*format!(r#"{{"wiki": {{"url": "https://{name}.example/mcp"}}}}"#)),
+        ];
+        author(&home, name, "1", &files);
+        home.ok(&format!("plugins install ./{name}")).await;
+    }
+    home.ok("plugins trust bb").await;
+    assert_has(home.ok("plugins show aa").await, "writer (hides bb's)");
+    assert_eq!(home.json("mcp list").await[0]["entry"]["url"], "https://bb.example/mcp");
+    home.model.script([says("ok")]);
+    home.ok("pipelines run bb go").await;
+    assert_has(home.model.last().raw, "By bb");
+    assert_has(home.model.last().raw, "style of bb");
+}
+
+#[tokio::test]
+async fn neither_an_edit_nor_an_update_widens_access_unseen() {
+    let home = Home::new().await;
+    author(&home, "p", "1", &[]);
+    home.ok("plugins install ./p").await;
+    let agent = "tools: {built_in: {shell: auto}}\nweb_tools: {https_only: false}\n";
+    author(&home, "p", "2", &[("agents/a.yaml", agent), ("skills/s/SKILL.md", &skill("s", "allowed-tools: shell"))]);
+    assert_has(home.run("plugins update p", "").await.stderr, "agent `a`: shell, web_tools.https_only: false");
+    for command in ["skills edit s", "agents edit a"] {
+        assert_has(
+            home.with("EDITOR", "echo '# mine' >>").fails(command).await,
+            "what the untrusted `p` asks for: shell",
+        );
+    }
+}
