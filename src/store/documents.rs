@@ -136,7 +136,8 @@ impl Documents {
     pub async fn delete(&self, path: &str) -> Result<bool> {
         let mut existed = false;
         self.update(path, |old| {
-            existed = old.is_some();
+            // After a lost reply this runs again, and finds its own work.
+            existed |= old.is_some();
             Ok(None)
         })
         .await?;

@@ -282,15 +282,11 @@ async fn dynamodb_throttling_lost_replies_and_unprocessed_items_do_no_harm() {
             let writes = writes.as_array_mut().unwrap();
             held_back[table] = writes.split_off(writes.len().div_ceil(2)).into();
         }
-        let request = client().post(format!("http://{}/", Database::Dynamo.address()));
-        let request = ["authorization", "x-amz-target", "content-type"]
-            .iter()
-            .fold(request, |request, name| request.header(*name, &headers[*name]));
-        let response = request.body(body.to_string()).send().await.unwrap();
+        let response = pass_on(&headers, body.to_string()).await;
         match operation {
             "PutItem" if turn % 5 == 0 => error(500, "InternalServerError"),
             "BatchWriteItem" => json!({"UnprocessedItems": held_back}).to_string().into_response(),
-            _ => (response.status(), response.text().await.unwrap()).into_response(),
+            _ => response,
         }
     };
     let direct = Database::Dynamo.home("a").await;
@@ -307,6 +303,84 @@ async fn dynamodb_throttling_lost_replies_and_unprocessed_items_do_no_harm() {
     assert!(rows.iter().all(|row| row.recency.is_some() == row.key.starts_with("session/")));
     assert_eq!(home.json("purge-scope --yes").await["audit_records"], 4);
     assert!(Database::Dynamo.dump(&direct).await.is_empty());
+}
+
+async fn pass_on(headers: &http::HeaderMap, body: String) -> axum::response::Response {
+    let request = client().post(format!("http://{}/", Database::Dynamo.address()));
+    let names = ["authorization", "x-amz-target", "content-type"];
+    let request = names.iter().fold(request, |request, name| request.header(*name, &headers[*name]));
+    let response = request.body(body).send().await.unwrap();
+    (response.status(), response.text().await.unwrap()).into_response()
+}
+
+#[tokio::test]
+#[ignore = "needs a DynamoDB emulator"]
+async fn a_write_whose_reply_is_lost_counts_once_though_others_follow_before_its_retry() {
+    let direct = Database::Dynamo.home("a").await;
+    let append =
+        |text: &str| [calls([("memory", json!({"notebook": "global", "action": "append", "text": text}))]), says("ok")];
+    // The reply to the next change of the notebook is lost. Meanwhile the other gateway makes this many more.
+    let (next, other) = (Arc::new(std::sync::Mutex::new(None::<usize>)), Arc::new(direct.gateway().await));
+    let lossy = {
+        let next = next.clone();
+        async move |headers: http::HeaderMap, body: String| {
+            let changes = body.contains("doc/memory/global.md") && body.contains("ConditionExpression");
+            let response = pass_on(&headers, body).await;
+            let Some(count) = next.lock().unwrap().take_if(|_| changes) else { return response };
+            for n in 0..count {
+                let text = other.get("/api/memory/global").await["text"].as_str().unwrap().to_owned();
+                other.ok("PUT /api/memory/global", json!({"text": format!("{text}other {n}\n")})).await;
+            }
+            http::StatusCode::INTERNAL_SERVER_ERROR.into_response()
+        }
+    };
+    let home = direct.with("AWS_ENDPOINT_URL_DYNAMODB", &serve(axum::Router::new().fallback(lossy)).await);
+    for (text, others) in [("first", 1), ("second", 3)] {
+        *next.lock().unwrap() = Some(others);
+        home.model.script(append(text));
+        home.ok("run --allow memory go").await;
+    }
+    let gateway = home.gateway().await;
+    assert_eq!(gateway.get("/api/memory/global").await["text"], "first\nother 0\nsecond\nother 0\nother 1\nother 2\n");
+}
+
+#[tokio::test]
+#[ignore = "needs a DynamoDB emulator"]
+async fn a_deletion_whose_reply_is_lost_is_reported_as_done() {
+    let deletes = Arc::new(AtomicUsize::new(0));
+    let lossy = async move |headers: http::HeaderMap, body: String| {
+        let response = pass_on(&headers, body).await;
+        let lost =
+            headers["x-amz-target"].as_bytes().ends_with(b"DeleteItem") && deletes.fetch_add(1, Ordering::Relaxed) == 0;
+        if lost { http::StatusCode::INTERNAL_SERVER_ERROR.into_response() } else { response }
+    };
+    let home = Database::Dynamo.home("a").await;
+    let home = home.with("AWS_ENDPOINT_URL_DYNAMODB", &serve(axum::Router::new().fallback(lossy)).await);
+    home.secret("S", "the-secret-value").await;
+    home.ok("secret remove S").await;
+    assert_has(home.fails("secret remove S").await, "no secret");
+}
+
+/// A failover takes back what only the old primary had. The checks in `reliability/` bring one about.
+#[tokio::test]
+#[ignore = "needs MongoDB"]
+async fn mongodb_is_asked_only_for_what_a_majority_has() {
+    use ::mongodb::bson::{Document, doc};
+    use futures_util::TryStreamExt;
+
+    let home = Database::Mongo.home("a").await;
+    let records = collection(&home).await;
+    let database = records.client().default_database().unwrap();
+    database.run_command(doc! {"profile": 2}).await.unwrap();
+    home.model.script([says("ok")]);
+    home.with("MUAZ_STORE", &format!("{}?readConcernLevel=local", home.env["MUAZ_STORE"])).ok("run hi").await;
+    let reads = database.collection::<Document>("system.profile").find(doc! {"command.find": "records"}).await.unwrap();
+    let reads: Vec<Document> = reads.try_collect().await.unwrap();
+    let concern = |read: &Document| read.get_document("command").unwrap().get_document("readConcern").ok().cloned();
+    assert!(
+        !reads.is_empty() && reads.iter().all(|read| concern(read) == Some(doc! {"level": "majority"})),
+        "{reads:?}"
+    );
 }
 
 #[tokio::test]

@@ -11,8 +11,8 @@ use mongodb::bson::spec::BinarySubtype;
 use mongodb::bson::{Binary, Document, doc};
 use mongodb::error::{ErrorKind, WriteFailure};
 use mongodb::options::{
-    Acknowledgment, ClientOptions, Collation, IndexOptions, ReadPreference, ServerAddress, ServerMonitoringMode, Tls,
-    WriteConcern,
+    Acknowledgment, ClientOptions, Collation, IndexOptions, ReadConcern, ReadPreference, ServerAddress,
+    ServerMonitoringMode, Tls, WriteConcern,
 };
 use mongodb::{Client, Collection, IndexModel};
 
@@ -71,6 +71,8 @@ impl Mongo {
         }
         // Leases and swaps are sound only if a read sees every acknowledged write, and a failover loses none.
         options.selection_criteria = Some(ReadPreference::Primary.into());
+        // Otherwise a read could show a write that a failover then takes back, and later appends would leave a gap.
+        options.read_concern = Some(ReadConcern::majority());
         options.write_concern = Some(WriteConcern::builder().w(Acknowledgment::Majority).w_timeout(TIMEOUT).build());
         options.server_selection_timeout.get_or_insert(TIMEOUT - Duration::from_secs(1));
         // The default of two makes the reads that a start or a turn sends together queue for connections.

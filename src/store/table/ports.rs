@@ -28,9 +28,9 @@ impl DocumentPort for Prefixed {
         let swapped = match (seen, new) {
             (None, None) => self.rows.0.get(&key).await?.is_none(),
             (Some(seen), None) => self.rows.0.delete(&key, &seen.version).await?,
-            (seen, Some(bytes)) => {
-                let expect = seen.map_or(Expect::Absent, |seen| Expect::Version(&seen.version));
-                self.rows.put(&Row::new(key.clone(), bytes), expect).await?
+            (None, Some(bytes)) => self.rows.put(&Row::new(key.clone(), bytes), Expect::Absent).await?,
+            (Some(Document { version, .. }), Some(bytes)) => {
+                self.rows.put(&Row::new(key.clone(), bytes).succeeding(version), Expect::Version(version)).await?
             }
         };
         if let Some(old) = seen.filter(|_| swapped) {

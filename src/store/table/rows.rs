@@ -16,6 +16,9 @@ use crate::error::{Code, Result};
 const CHUNK_BYTES: usize = 350_000;
 pub const PAGE: usize = 500;
 pub const CONCURRENCY: usize = 8;
+/// How many of the writes before it a document's version names, and how many digits of each.
+const ANCESTORS: usize = 32;
+const ANCESTOR_DIGITS: usize = 16;
 
 #[derive(Clone)]
 pub struct Rows(pub Arc<dyn Table>);
@@ -24,13 +27,28 @@ pub fn chunks_of(key: &str) -> String {
     format!("chunk/{key}\t")
 }
 
-fn chunk_key(row: &Row, number: usize) -> String {
-    format!("{}{}/{number:04}", chunks_of(&row.key), row.version)
+fn chunks_of_version(key: &str, version: &str) -> String {
+    format!("{}{}/", chunks_of(key), version.split('.').next().unwrap_or_default())
+}
+
+/// The writes that a version names: its own, and then those before it.
+fn lineage(version: &str) -> impl Iterator<Item = &str> {
+    version.split('.').map(|write| write.get(..ANCESTOR_DIGITS).unwrap_or(write))
 }
 
 impl Row {
     pub fn new(key: String, data: impl Into<Bytes>) -> Self {
         Self { key, version: Uuid::new_v4().simple().to_string(), data: data.into(), chunks: 0, recency: None }
+    }
+
+    /// Has the version name the writes before it, so that their writers can still tell that they succeeded.
+    pub fn succeeding(self, previous: &str) -> Self {
+        let writes: Vec<&str> = [&*self.version].into_iter().chain(lineage(previous).take(ANCESTORS)).collect();
+        Self { version: writes.join("."), ..self }
+    }
+
+    fn includes(&self, write: &Self) -> bool {
+        lineage(&self.version).any(|named| Some(named) == lineage(&write.version).next())
     }
 }
 
@@ -56,7 +74,7 @@ impl Rows {
             return Ok(Some(row.data.clone()));
         }
         let count = row.chunks as usize;
-        let chunks = self.0.range(&Range::prefix(&format!("{}{}/", chunks_of(&row.key), row.version)), count).await?;
+        let chunks = self.0.range(&Range::prefix(&chunks_of_version(&row.key, &row.version)), count).await?;
         let parts: Vec<&[u8]> = chunks.iter().map(|chunk| &*chunk.data).collect();
         Ok((parts.len() == count).then(|| parts.concat().into()))
     }
@@ -65,15 +83,15 @@ impl Rows {
     pub async fn put(&self, row: &Row, expect: Expect<'_>) -> Result<bool> {
         let mut head = row.clone();
         if row.data.len() > CHUNK_BYTES {
-            let parts = row.data.chunks(CHUNK_BYTES).enumerate();
+            let (parts, prefix) = (row.data.chunks(CHUNK_BYTES).enumerate(), chunks_of_version(&row.key, &row.version));
             let chunks: Vec<Row> =
-                parts.map(|(n, part)| Row::new(chunk_key(row, n), row.data.slice_ref(part))).collect();
+                parts.map(|(n, part)| Row::new(format!("{prefix}{n:04}"), row.data.slice_ref(part))).collect();
             (head.data, head.chunks) = (Bytes::new(), chunks.len() as u32);
             self.put_all(chunks).await?;
         }
         // A driver that resends after a lost reply fails its own condition. The version tells that case apart.
-        let stored = self.0.put(&head, expect).await?
-            || self.0.get(&row.key).await?.is_some_and(|now| now.version == row.version);
+        let stored =
+            self.0.put(&head, expect).await? || self.0.get(&row.key).await?.is_some_and(|now| now.includes(row));
         if !stored {
             self.drop_chunks(&row.key, &row.version, row.data.len()).await?;
         }
@@ -91,7 +109,7 @@ impl Rows {
         if length <= CHUNK_BYTES {
             return Ok(());
         }
-        self.delete_prefix(&format!("{}{version}/", chunks_of(key)), None).await
+        self.delete_prefix(&chunks_of_version(key, version), None).await
     }
 
     /// Visits every row of an ascending range, a page at a time.
