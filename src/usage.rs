@@ -115,7 +115,10 @@ pub async fn by_day(store: &Store) -> Result<Vec<Day>> {
     store.journal.walk(Stream::Usage, visit).await?;
     if count >= WORTH_SAVING {
         let sums = Sums { through, days: settled.0.values().cloned().collect() };
-        store.documents.swap(SUMS, saved.as_ref(), Some(text::to_json(&sums).into())).await?;
+        // Only a cache, so a full disk is no reason to fail.
+        if let Err(error) = store.documents.swap(SUMS, saved.as_ref(), Some(text::to_json(&sums).into())).await {
+            tracing::warn!("{error}");
+        }
     }
     recent.0.into_values().for_each(|day| settled.add(day));
     Ok(settled.0.into_values().rev().collect())

@@ -137,3 +137,52 @@ async fn sigterm_lets_a_turn_finish_and_stores_where_another_stood() {
     assert_eq!((gateway.exit_code().await, is_alive(&home.read("work/pid"))), (Some(0), false));
     assert_eq!(home.gateway().await.get(&slow).await["status"], "interrupted");
 }
+
+#[tokio::test]
+async fn when_no_file_can_grow_sessions_are_still_listed_and_deleted() {
+    let home = Home::new().await;
+    let gateway = home.gateway().await;
+    let sessions = [gateway.session().await, gateway.session().await, gateway.session().await];
+    let record = json!({"id": uuid::Uuid::now_v7(), "at": "2020-01-01T00:00:00Z", "profile": "p", "model": "m", "input_tokens": 2, "output_tokens": 1});
+    home.write("state/audit/usage.jsonl", format!("{record}\n").repeat(150));
+    std::fs::remove_file(home.path("state/sessions/index.json")).unwrap();
+
+    // A limit on files' sizes stands in for a full disk, which takes privileges to make.
+    home.write("limited", format!("#!/bin/sh\ntrap '' XFSZ\nulimit -f 0\nexec '{}' \"$@\"\n", home.program.display()));
+    let script = home.text_path("limited");
+    let mut limited = home.with("MUAZ_LOG", "error");
+    limited.program = "/bin/sh".into();
+    let full = Gateway::run(&limited, &[&script, "gateway", "--port", "0"]).await;
+    let listed = async |gateway: &Gateway| {
+        let page = gateway.get("/api/sessions").await;
+        let path = |info: &Value| format!("/api/sessions/{}", info["id"].as_str().unwrap());
+        page["items"].as_array().unwrap().iter().rev().map(path).collect::<Vec<_>>()
+    };
+    assert_eq!(listed(&full).await, sessions);
+    assert_eq!(full.get("/api/usage").await["items"][0]["input_tokens"], 300);
+    full.refused("POST /api/sessions", json!({}), 500, "IO").await;
+    assert_eq!(home.walk("state/sessions").iter().filter(|path| path.is_file()).count(), 3);
+
+    // Here its audit record cannot be written, and the answer says so. On a disk, the deletion makes room for it.
+    assert_has(full.refused(&format!("DELETE {}", sessions[0]), Value::Null, 500, "IO").await, "audit");
+    assert_eq!(listed(&full).await, sessions[1..]);
+    assert_eq!(listed(&gateway).await, sessions[1..]);
+}
+
+#[tokio::test]
+async fn a_killed_writer_s_copy_does_not_outlive_what_it_held() {
+    let home = Home::new().await;
+    home.secret("A", "the-first-value").await;
+    let leave_copy = |name: &str| home.write(&format!("state/.muaz-tmp-{name}"), home.read("state/secrets.json"));
+    leave_copy("killed");
+    home.secret("A", "the-second-value").await;
+    assert_lacks(home.dump("state"), "the-first-value");
+
+    leave_copy("killed");
+    home.write("state/.muaz-tmp-live", "still being written");
+    let live = std::fs::File::open(home.path("state/.muaz-tmp-live")).unwrap();
+    live.lock_shared().unwrap();
+    home.ok("secret remove A").await;
+    assert_lacks(home.dump("state"), "the-second-value");
+    assert!(home.path("state/.muaz-tmp-live").exists());
+}

@@ -93,7 +93,7 @@ impl DocumentPort for Folder {
             let file = root.join(path);
             match new {
                 Some(bytes) => files::replace(&file, &bytes)?,
-                None => files::remove(&file).map(drop)?,
+                None => files::erase(&file)?,
             }
             Ok(true)
         })
@@ -154,7 +154,7 @@ impl DocumentPort for JsonFile {
                 records.insert(name, serde_json::from_slice(&bytes).map_err(internal)?);
             }
             if records.is_empty() {
-                files::remove(&file)?;
+                files::erase(&file)?;
             } else {
                 files::replace(&file, &serde_json::to_vec_pretty(&records).map_err(internal)?)?;
             }

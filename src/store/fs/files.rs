@@ -42,6 +42,7 @@ pub fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
 /// Replaces a file. If it is a link, say into the user's dotfiles, the link stays and its target changes.
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     let path = path.canonicalize().unwrap_or_else(|_| path.into());
+    path.parent().filter(|_| path.exists()).into_iter().for_each(remove_abandoned);
     stage(&path, bytes)?.persist(&path).map_err(|error| error.error).at("write", &path)?;
     sync_parent(&path)
 }
@@ -112,7 +113,26 @@ pub fn is_older(path: &Path, age: Duration) -> bool {
 
 pub(super) fn temporary_in(dir: &Path) -> Result<NamedTempFile> {
     let file = tempfile::Builder::new().prefix(TEMPORARY).tempfile_in(dir).at("write in", dir)?;
+    // Where files cannot be locked, none is taken for abandoned either.
+    let _ = file.as_file().lock_shared();
     inherit_owner(file.path()).map(|()| file)
+}
+
+/// Removes the temporary files of writers that were killed, which may hold what has since been changed or deleted.
+/// A live writer locks its file before it writes anything.
+pub(super) fn remove_abandoned(dir: &Path) {
+    for path in entries(dir).unwrap_or_default().into_iter().filter(|path| is_temporary(path)) {
+        let begun = path.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() > 0);
+        if begun && File::open(&path).is_ok_and(|file| file.try_lock().is_ok()) {
+            let _ = std::fs::remove_file(path);
+        }
+    }
+}
+
+/// Removes a file for good, with any copy that a killed writer left.
+pub(super) fn erase(path: &Path) -> Result<()> {
+    path.parent().into_iter().for_each(remove_abandoned);
+    if remove(path)? { sync_parent(path) } else { Ok(()) }
 }
 
 /// What root makes in another user's private directory is that user's. Otherwise an operator's command would leave

@@ -3,7 +3,8 @@
 //! It is valid JSON with one entry a line, oldest first. Activity appends an entry over the closing
 //! bracket, and a listing reads from the end, so neither costs more as sessions pile up. Superseded
 //! entries are dropped whenever the file has doubled. It is never synced: if it is torn, or older
-//! than its directory, it is rebuilt from the logs.
+//! than its directory, it is rebuilt from the logs. If it cannot be written, as on a full disk, muaz
+//! does without it, so that sessions can still be listed and deleted.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -11,6 +12,8 @@ use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::SystemTime;
+
+use uuid::Uuid;
 
 use super::files::{self, Lock};
 use super::lines::Backwards;
@@ -27,58 +30,82 @@ const SLACK_BYTES: usize = 64 << 10;
 /// The index, current and locked against other processes.
 pub struct Index<'a> {
     dir: &'a Path,
-    file: File,
+    content: Content,
     _lock: Lock,
 }
+
+enum Content {
+    Saved(File),
+    /// Oldest first.
+    Unsaved(Vec<SessionInfo>),
+}
+
+type Entries<'a> = Box<dyn Iterator<Item = Result<SessionInfo>> + 'a>;
 
 impl<'a> Index<'a> {
     pub fn lock(dir: &'a Path) -> Result<Self> {
         let lock = Lock::dir(dir)?;
-        let file = match File::options().read(true).write(true).open(dir.join(NAME)) {
-            Ok(file) if is_current(&file, &lock.0).unwrap_or(false) => file,
-            _ => write(dir, sessions::survey(dir)?)?,
+        let content = match File::options().read(true).write(true).open(dir.join(NAME)) {
+            Ok(file) if is_current(&file, &lock.0).unwrap_or(false) => Content::Saved(file),
+            _ => save(dir, sessions::survey(dir)?),
         };
-        Ok(Self { dir, file, _lock: lock })
+        Ok(Self { dir, content, _lock: lock })
     }
 
     /// Records activity that is newer than all the rest.
     pub fn push(&mut self, info: &SessionInfo) -> Result<()> {
-        let path = self.dir.join(NAME);
-        let length = self.file.metadata().at("read", &path)?.len();
-        if length > self.compact_at() {
-            return self.rewrite(info.id, Some(info));
+        if let Content::Saved(file) = &self.content
+            && let Some(length) = file.metadata().ok().map(|found| found.len()).filter(|n| *n <= compact_at(file))
+            && file
+                .write_all_at(&[b",", &*text::to_json(info), b"\n", TAIL].concat(), length - TAIL.len() as u64)
+                .is_ok()
+        {
+            return Ok(());
         }
-        let entry = [b",", &*text::to_json(info), b"\n", TAIL].concat();
-        self.file.write_all_at(&entry, length - TAIL.len() as u64).at("write", &path)
+        let mut infos = self.take_out(info.id)?;
+        infos.push(info.clone());
+        self.content = save(self.dir, infos);
+        Ok(())
     }
 
-    /// Writes the index anew with one session replaced, or with every trace of it gone.
-    pub fn rewrite(&mut self, id: uuid::Uuid, new: Option<&SessionInfo>) -> Result<()> {
-        let mut infos = self.entries()?.collect::<Result<Vec<_>>>()?;
-        infos.retain(|info| info.id != id);
-        infos.extend(new.cloned());
-        self.file = write(self.dir, infos)?;
+    /// Removes a session's log, and every trace of it here.
+    pub fn delete(mut self, id: Uuid, log: &Path) -> Result<()> {
+        let others = self.take_out(id)?;
+        files::erase(log)?;
+        save(self.dir, others);
         Ok(())
     }
 
     /// Each session's latest entry, newest first.
-    pub fn entries(&self) -> Result<impl Iterator<Item = Result<SessionInfo>>> {
+    pub fn entries(&self) -> Result<Entries<'_>> {
+        let file = match &self.content {
+            Content::Saved(file) => file,
+            Content::Unsaved(infos) => return Ok(Box::new(infos.iter().rev().cloned().map(Ok))),
+        };
         let mut seen = HashSet::new();
-        let lines = Backwards::from_end(&self.file).at("read", self.dir.join(NAME))?;
-        Ok(lines.filter_map(move |line| match line {
+        let lines = Backwards::from_end(file).at("read", self.dir.join(NAME))?;
+        Ok(Box::new(lines.filter_map(move |line| match line {
             Ok((_, line)) => {
                 let info: SessionInfo = serde_json::from_slice(line.strip_prefix(b",").unwrap_or(&line)).ok()?;
                 seen.insert(info.id).then_some(Ok(info))
             }
             Err(error) => Some(Err(error).at("read", self.dir.join(NAME))),
-        }))
+        })))
     }
 
-    fn compact_at(&self) -> u64 {
-        let mut digits = [0; 20];
-        let _ = self.file.read_at(&mut digits, HEAD.len() as u64);
-        String::from_utf8_lossy(&digits).split(',').next().and_then(|number| number.parse().ok()).unwrap_or(0)
+    /// Gives all the sessions but one. It removes the file, so that a crash or a failed write leaves no stale one.
+    fn take_out(&mut self, id: Uuid) -> Result<Vec<SessionInfo>> {
+        let mut infos = self.entries()?.collect::<Result<Vec<_>>>()?;
+        infos.retain(|info| info.id != id);
+        self.content = Content::Unsaved(Vec::new());
+        files::remove(&self.dir.join(NAME)).map(|_| infos)
     }
+}
+
+fn compact_at(file: &File) -> u64 {
+    let mut digits = [0; 20];
+    let _ = file.read_at(&mut digits, HEAD.len() as u64);
+    String::from_utf8_lossy(&digits).split(',').next().and_then(|number| number.parse().ok()).unwrap_or(0)
 }
 
 /// Has the next reader rebuild the index.
@@ -94,12 +121,17 @@ fn is_current(file: &File, dir: &File) -> std::io::Result<bool> {
     Ok(tail == TAIL && metadata.modified()? >= dir.metadata()?.modified()?)
 }
 
-fn write(dir: &Path, mut infos: Vec<SessionInfo>) -> Result<File> {
+fn save(dir: &Path, mut infos: Vec<SessionInfo>) -> Content {
     infos.sort_by_cached_key(SessionInfo::recency);
+    write(dir, &infos).inspect_err(|error| tracing::warn!("{error}")).map_or(Content::Unsaved(infos), Content::Saved)
+}
+
+fn write(dir: &Path, infos: &[SessionInfo]) -> Result<File> {
     let entries = infos.iter().map(text::to_json).collect::<Vec<_>>().join(&b"\n,"[..]);
     // An empty index takes its first entry by a rewrite, since that one has no comma before it.
     let compact_at = if infos.is_empty() { 0 } else { entries.len() * 2 + SLACK_BYTES };
     let head = format!("{HEAD}{compact_at},\"sessions\":[\n");
+    files::remove_abandoned(dir);
     let (path, mut staged) = (dir.join(NAME), files::temporary_in(dir)?);
     staged.write_all(&[head.as_bytes(), &entries, b"\n", TAIL].concat()).at("write", &path)?;
     let file = staged.persist(&path).map_err(|error| error.error).at("write", &path)?;

@@ -193,7 +193,7 @@ impl SessionPort for Logs {
                 file => Log { id: info.id, file: file.at("create", &path)?, path },
             };
             files::inherit_owner(&log.path)?;
-            log.append(text, Durability::Written)?;
+            log.append(text, Durability::Written).inspect_err(|_| drop(files::remove(&log.path)))?;
             index.push(&info)?;
             drop(index);
             log.file.sync_all().at("sync", &log.path)?;
@@ -247,10 +247,7 @@ impl SessionPort for Logs {
         self.run(move |logs| {
             let log = Log::open(&logs.dir, id)?;
             log.take()?;
-            let mut index = Index::lock(&logs.dir)?;
-            files::remove(&log.path)?;
-            index.rewrite(id, None)?;
-            files::sync_parent(&log.path)
+            Index::lock(&logs.dir)?.delete(id, &log.path)
         })
         .await
     }
