@@ -46,6 +46,9 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
             serde_json::Deserializer::from_slice(if optional && bytes.trim_ascii().is_empty() { b"{}" } else { bytes });
         let parsed = serde_path_to_error::deserialize(&mut json).map_err(|error| error.to_string());
         let parsed = parsed.and_then(|parsed| json.end().map(|()| Self(parsed)).map_err(|error| error.to_string()));
+        // serde would fill a struct from an array, by position.
+        let is_array = bytes.trim_ascii_start().starts_with(b"[");
+        let parsed = parsed.and_then(|parsed| if is_array { Err("it must be an object".into()) } else { Ok(parsed) });
         parsed.map_err(|cause| match text::one_line(&text::clip(&cause, 400), 400) {
             cause if cause.contains("recursion limit") => {
                 Error::invalid("the body is nested past the limit of 128 levels")

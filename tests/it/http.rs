@@ -204,3 +204,20 @@ async fn models_agents_and_secrets_are_managed_without_showing_a_value() {
     }
     assert_eq!(gateway.get("/api/secrets").await["items"], json!([]));
 }
+
+#[tokio::test]
+async fn requests_are_taken_as_the_document_describes_them() {
+    let home = Home::new().await;
+    let gateway = home.gateway().await;
+    let (paths, session) = (&gateway.get("/api/openapi.json").await["paths"], gateway.session().await);
+    let required = |path: &str| paths[path]["post"]["requestBody"]["required"] == true;
+    let posts = ["/api/sessions", "/api/pipelines/{name}/runs", "/api/clients", "/api/connectors"];
+    assert_eq!(posts.map(required), [false, false, true, true]);
+
+    assert_has(gateway.refused("PUT /api/secrets", json!(["A", "b"]), 400, "INVALID_REQUEST").await, "an object");
+    home.write("work/file", "text");
+    assert_has(
+        gateway.refused(&format!("GET {session}/files/file?limit=0"), Value::Null, 400, "INVALID_REQUEST").await,
+        "limit",
+    );
+}

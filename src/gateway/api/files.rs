@@ -39,6 +39,7 @@ pub async fn download(
     Path((id, path)): Path<(String, String)>,
     Query(paging): Query<Paging>,
 ) -> Result<Response> {
+    paging.limit()?;
     let workspace = app.engine.workspace(session_id(&id)?).await?;
     blocking(move || {
         if workspace.resolve(&path)?.is_dir() {

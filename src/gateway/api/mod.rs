@@ -19,7 +19,7 @@ use axum::{Json, Router};
 use utoipa::OpenApi;
 use utoipa::openapi::path::HttpMethod;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{Content, Ref, ResponseBuilder};
+use utoipa::openapi::{Components, Content, Ref, RefOr, Required, ResponseBuilder, Schema};
 
 use super::App;
 use super::reply::ErrorBody;
@@ -84,6 +84,11 @@ async fn openapi() -> Json<utoipa::openapi::OpenApi> {
     let body = Content::new(Some(Ref::from_schema_name("ErrorBody")));
     let error = ResponseBuilder::new().description("An error").content("application/json", body).build();
     for item in document.paths.paths.values_mut() {
+        if let Some(RefOr::T(body)) = item.post.as_mut().and_then(|post| post.request_body.as_mut())
+            && body.content.values().all(|content| needs_no_field(content, components))
+        {
+            body.required = Some(Required::False);
+        }
         for operation in
             [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete].into_iter().flatten()
         {
@@ -91,4 +96,11 @@ async fn openapi() -> Json<utoipa::openapi::OpenApi> {
         }
     }
     Json(document)
+}
+
+/// A POST without a body is taken as `{}`.
+fn needs_no_field(content: &RefOr<Content>, components: &Components) -> bool {
+    let RefOr::T(Content { schema: Some(RefOr::Ref(named)), .. }) = content else { return false };
+    let schema = named.ref_location.rsplit('/').next().and_then(|name| components.schemas.get(name));
+    matches!(schema, Some(RefOr::T(Schema::Object(object))) if object.required.is_empty())
 }
