@@ -1,4 +1,4 @@
-"""What the benchmarks and the conformance checks share: a scripted model, and a gateway in a throwaway home."""
+"""What the benchmarks and the other checks in Python share: a scripted model, and a gateway in a throwaway home."""
 
 import http.client
 import json
@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import threading
 import time
+import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -28,13 +29,15 @@ class Model(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self) -> None:
-        body = self.rfile.read(int(self.headers["content-length"]))
+        reply = self.reply(self.rfile.read(int(self.headers["content-length"])))
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(reply), reply))
+
+    def reply(self, body: bytes) -> bytes:
         last, _ = json.JSONDecoder().raw_decode(body[body.rindex(b'{"role"') :].decode())
         asked = last["role"] == "user" and last["content"].startswith("{")
         delta: object = {"tool_calls": [{"function": json.loads(last["content"])}]} if asked else {"content": "done"}
         chunk = {"choices": [{"delta": delta}], "usage": {"prompt_tokens": 100}}
-        reply = f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n".encode()
-        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(reply), reply))
+        return f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n".encode()
 
 
 class Gateway:
@@ -94,6 +97,22 @@ def install(binary: Path, variables: Mapping[str, str] = {}) -> Iterator[Install
         made.run("models", "set", "m", "--type", "openai-compatible", "--model", "m", "--base-url", url)
         yield made
         model.shutdown()
+
+
+def create_table(address: str, name: str) -> None:
+    def keys(first: str, second: str) -> list[dict[str, str]]:
+        return [{"AttributeName": first, "KeyType": "HASH"}, {"AttributeName": second, "KeyType": "RANGE"}]
+
+    index = {"IndexName": "gsi1", "KeySchema": keys("GSI1PK", "GSI1SK"), "Projection": {"ProjectionType": "ALL"}}
+    table = {
+        "TableName": name,
+        "BillingMode": "PAY_PER_REQUEST",
+        "AttributeDefinitions": [{"AttributeName": n, "AttributeType": "S"} for n in ("PK", "SK", "GSI1PK", "GSI1SK")],
+        "KeySchema": keys("PK", "SK"),
+        "GlobalSecondaryIndexes": [index],
+    }
+    headers = {"X-Amz-Target": "DynamoDB_20120810.CreateTable", "Content-Type": "application/x-amz-json-1.0"}
+    urllib.request.urlopen(urllib.request.Request(f"http://{address}/", json.dumps(table).encode(), headers))
 
 
 def timed(action: Callable[[], object], times: int = 21) -> float:

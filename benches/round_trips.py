@@ -10,11 +10,10 @@ import socketserver
 import sys
 import threading
 import time
-import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
-from rig import install, timed
+from rig import create_table, install, timed
 
 DELAY_MS = 200
 
@@ -44,22 +43,6 @@ def slow_relay(target: str) -> str:
     return f"127.0.0.1:{server.server_address[1]}"
 
 
-def create_table(address: str) -> None:
-    def keys(first: str, second: str) -> list[dict[str, str]]:
-        return [{"AttributeName": first, "KeyType": "HASH"}, {"AttributeName": second, "KeyType": "RANGE"}]
-
-    index = {"IndexName": "gsi1", "KeySchema": keys("GSI1PK", "GSI1SK"), "Projection": {"ProjectionType": "ALL"}}
-    table = {
-        "TableName": "bench",
-        "BillingMode": "PAY_PER_REQUEST",
-        "AttributeDefinitions": [{"AttributeName": n, "AttributeType": "S"} for n in ("PK", "SK", "GSI1PK", "GSI1SK")],
-        "KeySchema": keys("PK", "SK"),
-        "GlobalSecondaryIndexes": [index],
-    }
-    headers = {"X-Amz-Target": "DynamoDB_20120810.CreateTable", "Content-Type": "application/x-amz-json-1.0"}
-    urllib.request.urlopen(urllib.request.Request(f"http://{address}/", json.dumps(table).encode(), headers))
-
-
 def measure(name: str, variables: dict[str, str]) -> None:
     with install(Path(sys.argv[1]), {"MUAZ_SCOPE": "bench", **variables}) as home, home.gateway() as gateway:
         workspace = Path(json.loads(gateway.request("POST", "/api/sessions"))["working_dir"])
@@ -75,7 +58,7 @@ def measure(name: str, variables: dict[str, str]) -> None:
 
 def main() -> None:
     measure("MongoDB", {"MUAZ_STORE": f"mongodb://{slow_relay(os.environ['TEST_MONGODB'])}/bench"})
-    create_table(os.environ["TEST_DYNAMODB"])
+    create_table(os.environ["TEST_DYNAMODB"], "bench")
     aws = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
     endpoint = f"http://{slow_relay(os.environ['TEST_DYNAMODB'])}"
     measure("DynamoDB", {**aws, "MUAZ_STORE": "dynamodb://bench", "AWS_ENDPOINT_URL_DYNAMODB": endpoint})
