@@ -218,3 +218,41 @@ scene("a long chat opens at its end, and is renamed, found and deleted", {}, asy
   await sees(page, "No chat has that in its title");
   assert.equal((await install.api("GET sessions")).items.length, 1);
 });
+
+scene("the page follows a reply until the reader scrolls up", {}, async ({ page, install, model, visit }) => {
+  const [second, third] = [gate(), gate()];
+  /** @param {string} word */
+  const lines = (word) => `${"A line.\n\n".repeat(60)}${word}\n\n`;
+  const scroller = page.getByRole("region", { name: "Messages" });
+  const gap = () => scroller.evaluate((box) => box.scrollHeight - box.scrollTop - box.clientHeight);
+  model.says(lines("First"), second.reached, lines("Second"), third.reached, lines("Third"));
+  await visit(await install.session());
+  await say(page, "Write on");
+  await sees(page, "First");
+  await eventually("it is at the end", async () => (await gap()) < 2);
+  await scroller.evaluate((box) => (box.scrollTop = 300));
+  const latest = page.getByRole("button", { name: "Go to the latest message" });
+  await latest.waitFor();
+  second.open();
+  await sees(page, "Second");
+  assert.equal(await scroller.evaluate((box) => box.scrollTop), 300);
+  await latest.click();
+  third.open();
+  await sees(page.getByRole("log"), "Third");
+  await eventually("it is at the end again", async () => (await gap()) < 2);
+});
+
+scene("a failed turn says why, and a project's skill asks before it grants anything", {}, async ({ page, install, model, visit }) => {
+  install.write("work/.muaz/skills/tidy/SKILL.md", "---\ndescription: Tidies\nallowed-tools: shell:ls *\n---\nList first.\n");
+  await install.api("PUT agents/maid", { yaml: "skills: {allow: [tidy]}" });
+  await visit("?agent=maid");
+  await say(page, "Tidy up");
+  await sees(page.getByRole("log"), "The script has no more replies");
+  model.says({ call: "read_file", with: { path: ".muaz/skills/tidy/SKILL.md" } }).says("I have read it.");
+  await press(page, "Try again");
+  const approval = page.getByRole("region", { name: "Approval" });
+  await sees(approval, "shell:ls *");
+  assert.deepEqual(await approval.getByRole("button").allInnerTexts(), ["Accept", "Decline"]);
+  await press(approval, "Decline");
+  await sees(page.getByRole("log"), "I have read it.");
+});

@@ -6,7 +6,7 @@ import { gate } from "./support/model.js";
 
 const scene = scenes();
 
-scene("a skill and a notebook that are written here reach the model", {}, async ({ page, model, visit }) => {
+scene("a skill and a notebook that are written here reach the model", {}, async ({ page, install, model, visit }) => {
   await visit("library");
   await press(page, "New skill");
   await page.getByLabel("Name").fill("haiku");
@@ -25,6 +25,11 @@ scene("a skill and a notebook that are written here reach the model", {}, async 
 
   await press(page, "Memory");
   await press(page, "Open global");
+  await page.getByLabel("Notes").fill("This would erase a newer note.");
+  await install.api("PUT memory/global", { text: "A newer note." });
+  await press(page, "Save");
+  assert.match(await refusalAt(page, "Notes"), /changed since you opened it/);
+  await page.reload();
   await page.getByLabel("Notes").fill("Likes frogs.");
   await press(page, "Save");
   await sees(page, "Saved global");

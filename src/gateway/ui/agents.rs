@@ -60,7 +60,8 @@ pub fn routes() -> Router<App> {
 }
 
 async fn list(v: Visit) -> Shown {
-    let (agents, settings) = tokio::try_join!(all(v.services()), v.services().settings())?;
+    let (mut agents, settings) = tokio::try_join!(all(v.services()), v.services().settings())?;
+    agents.sort_by_key(|agent| agent.name != settings.default_agent);
     let heading = Heading::new("Agents", "An agent is a prompt, a model, and the tools that it may use.");
     let content = render(&Agents { v: &v, agents, default: settings.default_agent.clone() });
     v.page(Heading { links: &[("agents/new", "New agent")], ..heading }, content).await

@@ -6,7 +6,7 @@ use askama::Template;
 use axum::Router;
 use axum::response::Redirect;
 use axum::routing::{get, post};
-use http::HeaderMap;
+
 use indexmap::IndexMap;
 
 use super::form::{Field, Form};
@@ -51,7 +51,7 @@ struct Candidates {
 #[template(path = "dashboard/clients.html")]
 struct Clients<'a> {
     v: &'a Visit,
-    root: url::Url,
+
     clients: Vec<Grant>,
     form: String,
 }
@@ -132,7 +132,7 @@ async fn find(v: Visit, input: Input) -> Answer {
     Ok(Done::showing(render(&Candidates { found })?))
 }
 
-async fn clients(v: Visit, headers: HeaderMap) -> Shown {
+async fn clients(v: Visit) -> Shown {
     // A named client's token does not say whose it is, so a hub cannot route it.
     let form = if v.is_through_hub() {
         let roles = ROLES.into_iter().chain([("admin", "Do everything that you can")]);
@@ -148,8 +148,8 @@ async fn clients(v: Visit, headers: HeaderMap) -> Shown {
         ];
         Form::new(&v, "dashboard/clients", "Add client").group("Add a client", "", fields)
     };
-    let (root, clients) = (v.app.outside_url(&headers, "")?, v.app.mcp.clients.list().await?);
-    v.page(heading(), render(&Clients { v: &v, root, clients, form: form.html()? })).await
+    let clients = v.app.mcp.clients.list().await?;
+    v.page(heading(), render(&Clients { v: &v, clients, form: form.html()? })).await
 }
 
 async fn issue_hub_token(v: Visit, input: Input) -> Answer {

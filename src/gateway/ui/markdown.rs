@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use pulldown_cmark::{Alignment, CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
-use super::highlight::{CLASSES, Highlighter};
+use super::highlight::{self, CLASSES};
 use super::show::escaped;
 
 /// The sanitizer's time grows with the square of the depth.
@@ -26,7 +26,7 @@ static SANITIZER: LazyLock<ammonia::Builder> = LazyLock::new(|| {
     sanitizer
 });
 
-pub fn render(markdown: &str, highlighter: &mut Highlighter) -> String {
+pub fn render(markdown: &str) -> String {
     let mut depth = 0;
     let shallow = |event: &Event| {
         depth += usize::from(matches!(event, Event::Start(_)));
@@ -50,8 +50,8 @@ pub fn render(markdown: &str, highlighter: &mut Highlighter) -> String {
             Event::End(TagEnd::CodeBlock) => {
                 let (language, code) = block.take()?;
                 let head = format!("<header><span>{}</span><button>Copy</button></header>", escaped(&language));
-                let code = highlighter.html(&language, &code);
-                Event::Html(format!("<div class=\"code\">{head}<pre><code>{code}</code></pre></div>").into())
+                let code = highlight::html(&language, &code);
+                Event::Html(format!("<div class=\"code\">{head}<pre><code>{code}</code></pre></div>\n").into())
             }
             // The writer would align cells with a style, which the pages' policy forbids.
             Event::Start(Tag::Table(ref alignments)) => {
@@ -109,17 +109,13 @@ mod tests {
 
     use super::*;
 
-    fn html(markdown: &str) -> String {
-        render(markdown, &mut Highlighter::default())
-    }
-
     #[test]
     fn markup_stays_text_and_nothing_loads() {
-        assert_eq!(html("**a** <script>x</script>"), "<p><strong>a</strong> &lt;script&gt;x&lt;/script&gt;</p>\n");
-        let links = html("![pic](https://other.example/p.png) [go](javascript:alert(1))");
+        assert_eq!(render("**a** <script>x</script>"), "<p><strong>a</strong> &lt;script&gt;x&lt;/script&gt;</p>\n");
+        let links = render("![pic](https://other.example/p.png) [go](javascript:alert(1))");
         assert!(links.contains("href=\"https://other.example/p.png\""));
         assert!(!links.contains("<img") && !links.contains("javascript"));
-        assert!(html("|a|b|\n|-|-:|\n|1|2|").contains("<td>1</td><td align=\"right\">2</td>"));
+        assert!(render("|a|b|\n|-|-:|\n|1|2|").contains("<td>1</td><td align=\"right\">2</td>"));
     }
 
     proptest! {
@@ -136,10 +132,10 @@ mod tests {
             let (text, mut drawn, mut start) = (lines.join("\n"), String::new(), 0);
             for (end, _) in text.char_indices().step_by(step) {
                 let more = settled(&text[start..end]);
-                drawn += &html(&text[start..start + more]);
+                drawn += &render(&text[start..start + more]);
                 start += more;
             }
-            prop_assert_eq!(drawn + &html(&text[start..]), html(&text));
+            prop_assert_eq!(drawn + &render(&text[start..]), render(&text));
         }
     }
 }

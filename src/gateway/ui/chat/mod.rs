@@ -16,7 +16,6 @@ use serde::Deserialize;
 use uuid::Uuid;
 
 use self::transcript::{Links, Transcript};
-use super::highlight::Highlighter;
 use super::input::{Answer, Beside, Done, Input, Refusal};
 use super::page::{Heading, Shown, Visit, render};
 use super::{providers, show};
@@ -155,14 +154,11 @@ fn window(events: Vec<EventView>, before: u64, links: &Links) -> Result<(String,
     let start = (start.saturating_sub(WINDOW)..=start)
         .rfind(|at| items.get(*at).is_some_and(|item| item.is_from_user()))
         .unwrap_or(start);
-    // Newest first, since the highlighter's time may run out.
-    let mut highlighter = Highlighter::default();
-    let drawn = items[start..end].iter().rev().map(|item| item.html(links, &mut highlighter));
-    let mut drawn = drawn.collect::<Result<Vec<_>>>()?;
-    if let Some(seq) = items.get(start).and_then(|first| first.seq).filter(|_| start > 0) {
-        drawn.push(format!("<button id=\"earlier\" class=\"button small\" value=\"{seq}\">Earlier messages</button>"));
-    }
-    Ok((drawn.into_iter().rev().collect(), transcript.cursor()))
+    let button =
+        |seq| Ok(format!("<button id=\"earlier\" class=\"button small\" value=\"{seq}\">Earlier messages</button>"));
+    let more = items.get(start).and_then(|first| first.seq).filter(|_| start > 0).map(button);
+    let drawn = more.into_iter().chain(items[start..end].iter().map(|item| item.html(links)));
+    Ok((drawn.collect::<Result<_>>()?, transcript.cursor()))
 }
 
 async fn list(v: Visit) -> Shown {

@@ -12,7 +12,6 @@ use super::transcript::{Links, Transcript};
 use crate::agent::Update;
 use crate::error::{Error, Result, blocking};
 use crate::gateway::reply;
-use crate::gateway::ui::highlight::Highlighter;
 use crate::gateway::ui::input::Refusal;
 use crate::gateway::ui::markdown;
 use crate::gateway::ui::page::Visit;
@@ -25,7 +24,6 @@ const FRAME: Duration = Duration::from_millis(30);
 struct Painter {
     links: Links,
     transcript: Transcript,
-    highlighter: Highlighter,
     /// The page has drawn the events up to this one.
     after: u64,
     /// The part of the reply that may still change.
@@ -40,8 +38,8 @@ pub async fn follow(v: Visit, Path(session): Path<InSession>) -> Result<Response
     let (turn, after): (u64, u64) = place.ok_or_else(|| Error::invalid("`cursor` is not one that the page gave"))?;
     let id = session.id()?;
     let updates = v.app.engine.follow(id, turn.saturating_sub(1)).await?.ready_chunks(64);
-    let (transcript, highlighter, open, pause) = Default::default();
-    let painter = Painter { links: Links::below(&v, id), transcript, highlighter, after, open, pause };
+    let (transcript, open, pause) = Default::default();
+    let painter = Painter { links: Links::below(&v, id), transcript, after, open, pause };
     let chunks = stream::unfold(Some((painter, updates)), async |state| {
         let (mut painter, mut updates) = state?;
         if !painter.pause.is_zero() {
@@ -75,18 +73,17 @@ impl Painter {
                 }
             }
         }
-        self.highlighter.rest();
         let mut chunk = Vec::new();
         if stored {
             let changed = std::mem::take(&mut self.transcript.changed).into_iter();
-            let html = changed.map(|at| self.transcript.items[at].html(&self.links, &mut self.highlighter));
+            let html = changed.map(|at| self.transcript.items[at].html(&self.links));
             let data = json!({"html": html.collect::<Result<String>>()?, "cursor": self.transcript.cursor()});
             chunk = reply::event(None, Some("items"), &data);
         }
         self.pause = Duration::ZERO;
         if writing {
             let settled: String = self.open.drain(..markdown::settled(&self.open)).collect();
-            let [settled, open] = [&settled, &self.open].map(|text| markdown::render(text, &mut self.highlighter));
+            let [settled, open] = [&settled, &self.open].map(|text| markdown::render(text));
             self.pause = FRAME.max(Duration::from_millis((open.len() / BYTES_PER_MILLISECOND).min(1000) as u64));
             let data = json!({"settled": settled, "open": open, "reasoning": reasoning});
             chunk.extend(reply::event(None, Some("draft"), &data));

@@ -7,7 +7,6 @@ use serde_json::Value;
 
 use crate::agent::EventView;
 use crate::error::Result;
-use crate::gateway::ui::highlight::Highlighter;
 use crate::gateway::ui::page::{Visit, render};
 use crate::gateway::ui::{markdown, show};
 use crate::text;
@@ -194,9 +193,9 @@ impl Transcript {
 }
 
 impl Item {
-    pub fn html(&self, links: &Links, highlighter: &mut Highlighter) -> Result<String> {
+    pub fn html(&self, links: &Links) -> Result<String> {
         let html = match &self.kind {
-            Kind::Reply { text, .. } | Kind::Summary(text) => markdown::render(text, highlighter),
+            Kind::Reply { text, .. } | Kind::Summary(text) => markdown::render(text),
             _ => String::new(),
         };
         render(&Drawn { links, seq: self.seq.unwrap_or(0), kind: &self.kind, html })

@@ -4,7 +4,9 @@ use askama::Template;
 use axum::Router;
 use axum::routing::{get, post};
 use futures_util::future::try_join_all;
+use sha2::{Digest, Sha256};
 
+use crate::error::Error;
 use crate::gateway::App;
 use crate::gateway::ui::form::{Field, Form};
 use crate::gateway::ui::input::{Answer, Beside, Done, Input};
@@ -39,13 +41,23 @@ async fn list(v: Visit) -> Shown {
 
 async fn edit(v: Visit) -> Shown {
     let name = v.query("name").unwrap_or_default();
-    let field = Field::area("text", "Notes", 18).value(notebooks::read(v.services(), &name).await?.text).focused(true);
-    let form = Form::new(&v, "library/memory/edit", "Save").hidden("name", &name).group("", "", [field]);
+    let Notes { text } = notebooks::read(v.services(), &name).await?;
+    let form = Form::new(&v, "library/memory/edit", "Save").hidden("name", &name).hidden("was", digest(&text));
+    let form = form.group("", "", [Field::area("text", "Notes", 18).value(text).focused(true)]);
     let heading = Heading::new(name, "A chat is given these notes when it begins.");
     v.page(heading.under("library/memory", "Memory"), form.html()).await
 }
 
+fn digest(text: &str) -> String {
+    hex::encode(Sha256::digest(text))
+}
+
 async fn save(v: Visit, input: Input) -> Answer {
+    // An agent may have added a note while the form was open.
+    if digest(&notebooks::read(v.services(), input.text("name")).await?.text) != input.text("was") {
+        let changed = Error::invalid("the notebook has changed since you opened it");
+        return Err(changed.hint("copy what you wrote, and reload the page")).beside("text");
+    }
     notebooks::write(v.services(), v.actor, input.text("name"), input.text("text")).await.beside("text")?;
     Ok(Done::saying(format_args!("Saved `{}`.", input.text("name"))).then("library/memory"))
 }

@@ -11,7 +11,6 @@ use crate::agent::{Caller, Progress, RunView};
 use crate::error::{Error, Result, blocking};
 use crate::gateway::App;
 use crate::gateway::ui::form::{Field, Form};
-use crate::gateway::ui::highlight::Highlighter;
 use crate::gateway::ui::input::{Answer, Beside, Done, Input, Refusal};
 use crate::gateway::ui::page::{COPY, Heading, Shown, Visit, render};
 use crate::gateway::ui::{markdown, show};
@@ -77,6 +76,11 @@ fn chip(progress: &Progress) -> (&'static str, &'static str) {
 
 fn is_open(run: &RunView) -> bool {
     matches!(run.status, Progress::Running | Progress::AwaitingApproval)
+}
+
+/// Its page keeps up with it meanwhile.
+fn is_moving(run: &RunView) -> bool {
+    run.status == Progress::Running || run.steps.iter().any(|step| step.status == Progress::Running)
 }
 
 fn run_id(text: &str) -> Result<Uuid> {
@@ -152,7 +156,7 @@ async fn start(v: Visit, input: Input) -> Answer {
 async fn one(v: Visit) -> Shown {
     let mut run = v.app.engine.show_run(run_id(&v.query("id").unwrap_or_default())?).await?;
     let reply = run.result.take();
-    let result = blocking(move || Ok(reply.map(|reply| markdown::render(&reply, &mut Highlighter::default())))).await?;
+    let result = blocking(move || Ok(reply.map(|reply| markdown::render(&reply)))).await?;
     v.page(below(&run.pipeline, ""), render(&OneRun { v: &v, run, result })).await
 }
 

@@ -37,6 +37,8 @@ export function showRefusal(form, problem) {
   const place = control?.closest(".field") ?? form.querySelector(":scope > footer");
   if (!place && !form.querySelector(".field, textarea")) return toast(explain(problem), true);
   (place ?? form).append(shown);
+  control?.closest("details")?.setAttribute("open", "");
+  if (control) shown.scrollIntoView({ block: "center" });
   if (!control) return;
   const label = control.labels?.[0]?.textContent;
   for (const code of shown.querySelectorAll("code")) {
@@ -44,8 +46,7 @@ export function showRefusal(form, problem) {
   }
   control.ariaInvalid = "true";
   control.setAttribute("aria-errormessage", shown.id);
-  control.closest("details")?.setAttribute("open", "");
-  control.focus();
+  control.focus({ preventScroll: true });
 }
 
 /** Reads the page again, and replaces these parts of it. What is unfolded or in focus stays so. @param {string[]} ids */
@@ -66,7 +67,7 @@ export async function refresh(...ids) {
   if (same instanceof HTMLElement) same.focus({ preventScroll: true });
 }
 
-/** Shows the fields that apply, and times in the reader's own zone. */
+/** Shows the fields that apply, times in the reader's own zone, and addresses as this browser reaches them. */
 function prepare() {
   for (const field of document.querySelectorAll("[data-when]")) {
     const form = field.closest("form");
@@ -75,6 +76,11 @@ function prepare() {
       if (control.required) control.dataset.required = "true";
       control.required = Boolean(control.dataset.required) && !field.hasAttribute("hidden");
     }
+  }
+  for (const box of document.querySelectorAll("[data-address]")) {
+    const address = new URL(box.getAttribute("data-address") ?? "", ROOT).href;
+    box.querySelector("code")?.replaceChildren(address);
+    box.querySelector("button")?.setAttribute("data-copy", address);
   }
   const format = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
   for (const time of document.querySelectorAll("time")) time.textContent = format.format(new Date(time.dateTime));
