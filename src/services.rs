@@ -36,7 +36,12 @@ impl Services {
 
     /// Read at each use, so that no edit needs a restart.
     pub async fn settings(&self) -> Result<Settings> {
-        let settings = Settings::new(self.read(config::FILE).await?, self.pins.clone())?;
+        self.settings_in(&self.bytes(config::FILE).await?)
+    }
+
+    /// The settings that this content of `config.yaml` gives.
+    pub fn settings_in(&self, saved: &[u8]) -> Result<Settings> {
+        let settings = Settings::new(yaml::parse(config::FILE, saved)?, self.pins.clone())?;
         crate::telemetry::follow(settings.telemetry.otlp_endpoint.as_ref());
         Ok(settings)
     }

@@ -28,8 +28,9 @@ pub struct ConfigView {
 }
 
 pub async fn show(services: &Services) -> Result<ConfigView> {
-    let effective = yaml::without_nulls(keys::tree(&*services.settings().await?));
-    let [config, effective] = [yaml::parse_mapping(FILE, &services.bytes(FILE).await?)?, effective].map(|mut tree| {
+    let saved = services.bytes(FILE).await?;
+    let effective = yaml::without_nulls(keys::tree(&*services.settings_in(&saved)?));
+    let [config, effective] = [yaml::parse_mapping(FILE, &saved)?, effective].map(|mut tree| {
         if let Some(key) = keys::get(&tree, SEARCH_KEY) {
             let shown = secrets::shown(&key.as_str().map_or_else(|| key.to_string(), String::from));
             keys::set(&mut tree, SEARCH_KEY, Some(shown.into()));

@@ -43,14 +43,14 @@ pub struct Profile {
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     #[schema(value_type = std::collections::BTreeMap<String, String>)]
     pub headers: IndexMap<String, String>,
-    #[schema(value_type = Option<u32>, minimum = 1)]
+    #[schema(value_type = Option<u32>, format = "uint32", minimum = 1)]
     pub context_window: Option<NonZeroU32>,
-    #[schema(value_type = Option<u32>, minimum = 1)]
+    #[schema(value_type = Option<u32>, format = "uint32", minimum = 1)]
     pub max_output_tokens: Option<NonZeroU32>,
     pub reasoning: Option<Effort>,
     pub prices: Option<Prices>,
     pub fallback: Option<String>,
-    #[schema(value_type = Option<u32>, minimum = 1)]
+    #[schema(value_type = Option<u32>, format = "uint32", minimum = 1)]
     pub stall_timeout_secs: Option<NonZeroU32>,
 }
 

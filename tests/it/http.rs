@@ -213,6 +213,8 @@ async fn requests_are_taken_as_the_document_describes_them() {
     let required = |path: &str| paths[path]["post"]["requestBody"]["required"] == true;
     let posts = ["/api/sessions", "/api/pipelines/{name}/runs", "/api/clients", "/api/connectors"];
     assert_eq!(posts.map(required), [false, false, true, true]);
+    let parameters = paths["/api/sessions/{id}/events"]["get"]["parameters"].as_array().unwrap();
+    assert_eq!(parameters.iter().find(|it| it["name"] == "after").unwrap()["schema"]["format"], "uint64");
 
     assert_has(gateway.refused("PUT /api/secrets", json!(["A", "b"]), 400, "INVALID_REQUEST").await, "an object");
     home.write("work/file", "text");
@@ -220,4 +222,18 @@ async fn requests_are_taken_as_the_document_describes_them() {
         gateway.refused(&format!("GET {session}/files/file?limit=0"), Value::Null, 400, "INVALID_REQUEST").await,
         "limit",
     );
+}
+
+#[tokio::test]
+async fn the_saved_and_the_effective_config_are_of_one_moment() {
+    let home = Home::new().await;
+    // Large enough to be read on another thread, which lets a write in between two reads.
+    let config = |port: u16| json!({"port": port, "web_tools": {"user_agent": "x".repeat(70_000)}});
+    let gateway = home.gateway().await;
+    gateway.ok("PUT /api/config", config(2000)).await;
+    for port in 2001..2011 {
+        let reads = futures_util::future::join_all((0..4).map(|_| gateway.get("/api/config")));
+        let (_, views) = tokio::join!(gateway.ok("PUT /api/config", config(port)), reads);
+        views.iter().for_each(|view| assert_eq!(view["config"]["port"], view["effective"]["port"]));
+    }
 }

@@ -65,6 +65,7 @@ pub struct Cancelled {
 #[into_params(parameter_in = Query)]
 pub struct Place {
     /// The last event that the client has. `Last-Event-ID` takes precedence.
+    #[param(format = "uint64")]
     after: Option<u64>,
 }
 
