@@ -28,6 +28,9 @@ def main() -> int:
             # Things that exist, so that generated requests get past "not found".
             sessions = [gateway.session()[-36:] for _ in range(20)]
             run = json.loads(gateway.request("POST", "/api/pipelines/code-review/runs?wait=true", {"input": "a diff"}))
+            gateway.request("POST", "/api/plugins", {"source": "auto-sde"})
+            for name in "ab":
+                gateway.request("POST", "/api/connectors", {"name": name, "url": "https://connector.invalid/mcp"})
             ids = json.dumps([*sessions, *[run["id"]] * 5])
             (config := home.root / CONFIG.name).write_text(
                 f"{CONFIG.read_text()}\n[dictionaries.ids]\nvalues = {ids}\n"
