@@ -186,3 +186,30 @@ async fn a_killed_writer_s_copy_does_not_outlive_what_it_held() {
     assert_lacks(home.dump("state"), "the-second-value");
     assert!(home.path("state/.muaz-tmp-live").exists());
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn deleting_one_of_many_sessions_takes_less_memory_than_their_index() {
+    let home = Home::new().await;
+    let gateway = home.gateway().await;
+    let [first, second, kept] = [gateway.session().await, gateway.session().await, gateway.session().await];
+    let (mut info, peak_kib) = (gateway.get("/api/sessions").await["items"][0].clone(), || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", gateway.pid())).unwrap();
+        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<usize>().unwrap()
+    });
+    gateway.ok(&format!("DELETE {first}"), Value::Null).await;
+    (info["title"], info["updated_at"]) = ("x".repeat(2000).into(), "2020-01-01T00:00:00Z".into());
+    let old = (0..5000).map(|_| {
+        info["id"] = json!(uuid::Uuid::new_v4());
+        format!(",{info}\n")
+    });
+    let index = home.read("state/sessions/index.json").replace("]}\n", &format!("{}]}}\n", old.collect::<String>()));
+    home.write("state/sessions/index.json", &index);
+
+    let before = peak_kib();
+    gateway.ok(&format!("DELETE {second}"), Value::Null).await;
+    assert!(peak_kib().saturating_sub(before) * 1024 < index.len() / 2);
+    let index: Value = serde_json::from_str(&home.read("state/sessions/index.json")).unwrap();
+    let sessions = index["sessions"].as_array().unwrap();
+    assert_eq!((sessions.len(), sessions[5000]["id"].as_str()), (5001, kept.rsplit('/').next()));
+}

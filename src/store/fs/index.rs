@@ -8,7 +8,8 @@
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, BufWriter, Write};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::SystemTime;
@@ -16,7 +17,7 @@ use std::time::SystemTime;
 use uuid::Uuid;
 
 use super::files::{self, Lock};
-use super::lines::Backwards;
+use super::lines::{self, Backwards};
 use super::sessions;
 use crate::error::{IoContext, Result};
 use crate::store::SessionInfo;
@@ -53,53 +54,78 @@ impl<'a> Index<'a> {
     }
 
     /// Records activity that is newer than all the rest.
-    pub fn push(&mut self, info: &SessionInfo) -> Result<()> {
-        if let Content::Saved(file) = &self.content
-            && let Some(length) = file.metadata().ok().map(|found| found.len()).filter(|n| *n <= compact_at(file))
-            && file
-                .write_all_at(&[b",", &*text::to_json(info), b"\n", TAIL].concat(), length - TAIL.len() as u64)
-                .is_ok()
-        {
-            return Ok(());
+    pub fn push(self, info: &SessionInfo) -> Result<()> {
+        let entry = [b",", &*text::to_json(info), b"\n", TAIL].concat();
+        let Content::Saved(file) = &self.content else { return self.remove_file() };
+        let length = file.metadata().at("read", self.dir.join(NAME))?.len();
+        if file.write_all_at(&entry, length - TAIL.len() as u64).is_err() {
+            return self.remove_file();
         }
-        let mut infos = self.take_out(info.id)?;
-        infos.push(info.clone());
-        self.content = save(self.dir, infos);
+        // The first entry has no comma before it, so it too takes a rewrite.
+        if length > compact_at(file) {
+            self.remove_file()?;
+            self.rewrite(None);
+        }
         Ok(())
     }
 
     /// Removes a session's log, and every trace of it here.
-    pub fn delete(mut self, id: Uuid, log: &Path) -> Result<()> {
-        let others = self.take_out(id)?;
+    pub fn delete(self, id: Uuid, log: &Path) -> Result<()> {
+        self.remove_file()?;
         files::erase(log)?;
-        save(self.dir, others);
+        self.rewrite(Some(id));
         Ok(())
     }
 
     /// Each session's latest entry, newest first.
     pub fn entries(&self) -> Result<Entries<'_>> {
-        let file = match &self.content {
-            Content::Saved(file) => file,
-            Content::Unsaved(infos) => return Ok(Box::new(infos.iter().rev().cloned().map(Ok))),
-        };
-        let mut seen = HashSet::new();
-        let lines = Backwards::from_end(file).at("read", self.dir.join(NAME))?;
-        Ok(Box::new(lines.filter_map(move |line| match line {
-            Ok((_, line)) => {
-                let info: SessionInfo = serde_json::from_slice(line.strip_prefix(b",").unwrap_or(&line)).ok()?;
-                seen.insert(info.id).then_some(Ok(info))
-            }
-            Err(error) => Some(Err(error).at("read", self.dir.join(NAME))),
-        })))
+        Ok(match &self.content {
+            Content::Saved(file) => Box::new(latest(file, self.dir)?.map(|entry| Ok(entry?.0))),
+            Content::Unsaved(infos) => Box::new(infos.iter().rev().cloned().map(Ok)),
+        })
     }
 
-    /// Gives all the sessions but one. It removes the file, so that a crash or a failed write leaves no stale one.
-    fn take_out(&mut self, id: Uuid) -> Result<Vec<SessionInfo>> {
-        let mut infos = self.entries()?.collect::<Result<Vec<_>>>()?;
-        infos.retain(|info| info.id != id);
-        self.content = Content::Unsaved(Vec::new());
-        files::remove(&self.dir.join(NAME)).map(|_| infos)
+    /// So that a crash or a failed write leaves no stale index. What is open can still be read.
+    fn remove_file(&self) -> Result<()> {
+        files::remove(&self.dir.join(NAME)).map(drop)
     }
+
+    /// Copies the latest entries to a new file. Only their places are held meanwhile, so memory hardly grows with them.
+    fn rewrite(&self, without: Option<Uuid>) {
+        let Content::Saved(file) = &self.content else { return };
+        let copy = || {
+            let places =
+                latest(file, self.dir)?.map(|entry| entry.map(|(info, place)| (info.updated_at, info.id, place)));
+            let mut places = places.collect::<Result<Vec<_>>>()?;
+            places.retain(|(_, id, _)| Some(*id) != without);
+            places.sort_unstable_by_key(|(at, id, _)| (at.as_microsecond(), *id));
+            let bytes = places.iter().map(|(.., place)| (place.end - place.start) as usize).sum();
+            let entries = places.into_iter().map(|(.., place)| {
+                let mut line = vec![0; (place.end - place.start) as usize];
+                file.read_exact_at(&mut line, place.start).map(|()| entry_in(&line).to_vec())
+            });
+            write(self.dir, bytes, entries)
+        };
+        let _ = copy().inspect_err(|error| tracing::warn!("{error}"));
+    }
+}
+
+fn entry_in(line: &[u8]) -> &[u8] {
+    let line = lines::trim(line);
+    line.strip_prefix(b",").unwrap_or(line)
+}
+
+/// Each session's latest entry and where it lies, from the end of the file.
+fn latest<'a>(file: &'a File, dir: &'a Path) -> Result<impl Iterator<Item = Result<(SessionInfo, Range<u64>)>>> {
+    let (mut seen, mut end) = (HashSet::new(), 0);
+    Ok(Backwards::from_end(file).at("read", dir.join(NAME))?.filter_map(move |line| match line {
+        Ok((start, line)) => {
+            let place = start..std::mem::replace(&mut end, start).max(start + line.len() as u64);
+            let info: SessionInfo = serde_json::from_slice(entry_in(&line)).ok()?;
+            seen.insert(info.id).then_some(Ok((info, place)))
+        }
+        Err(error) => Some(Err(error).at("read", dir.join(NAME))),
+    }))
 }
 
 fn compact_at(file: &File) -> u64 {
@@ -114,7 +140,7 @@ pub fn discard(dir: &Path) -> Result<()> {
     files::remove(&dir.join(NAME)).map(drop)
 }
 
-fn is_current(file: &File, dir: &File) -> std::io::Result<bool> {
+fn is_current(file: &File, dir: &File) -> io::Result<bool> {
     let metadata = file.metadata()?;
     let mut tail = [0; TAIL.len()];
     file.read_exact_at(&mut tail, metadata.len().saturating_sub(TAIL.len() as u64))?;
@@ -123,17 +149,24 @@ fn is_current(file: &File, dir: &File) -> std::io::Result<bool> {
 
 fn save(dir: &Path, mut infos: Vec<SessionInfo>) -> Content {
     infos.sort_by_cached_key(SessionInfo::recency);
-    write(dir, &infos).inspect_err(|error| tracing::warn!("{error}")).map_or(Content::Unsaved(infos), Content::Saved)
+    let bytes = infos.iter().map(|info| text::to_json(info).len()).sum();
+    let written = write(dir, bytes, infos.iter().map(|info| Ok(text::to_json(info))));
+    written.inspect_err(|error| tracing::warn!("{error}")).map_or(Content::Unsaved(infos), Content::Saved)
 }
 
-fn write(dir: &Path, infos: &[SessionInfo]) -> Result<File> {
-    let entries = infos.iter().map(text::to_json).collect::<Vec<_>>().join(&b"\n,"[..]);
-    // An empty index takes its first entry by a rewrite, since that one has no comma before it.
-    let compact_at = if infos.is_empty() { 0 } else { entries.len() * 2 + SLACK_BYTES };
-    let head = format!("{HEAD}{compact_at},\"sessions\":[\n");
+/// `bytes` is about the size of all the entries.
+fn write(dir: &Path, bytes: usize, entries: impl Iterator<Item = io::Result<Vec<u8>>>) -> Result<File> {
+    let compact_at = if bytes == 0 { 0 } else { bytes * 2 + SLACK_BYTES };
     files::remove_abandoned(dir);
-    let (path, mut staged) = (dir.join(NAME), files::temporary_in(dir)?);
-    staged.write_all(&[head.as_bytes(), &entries, b"\n", TAIL].concat()).at("write", &path)?;
+    let (path, staged) = (dir.join(NAME), files::temporary_in(dir)?);
+    let fill = |mut out: BufWriter<&File>| {
+        writeln!(out, "{HEAD}{compact_at},\"sessions\":[")?;
+        for (number, entry) in entries.enumerate() {
+            out.write_all(&[&b","[..number.min(1)], &entry?, b"\n"].concat())?;
+        }
+        out.write_all(TAIL).and_then(|()| out.flush())
+    };
+    fill(BufWriter::new(staged.as_file())).at("write", &path)?;
     let file = staged.persist(&path).map_err(|error| error.error).at("write", &path)?;
     // The rename has just touched the directory, which must not look newer.
     let touched = dir.metadata().and_then(|metadata| metadata.modified()).unwrap_or_else(|_| SystemTime::now());

@@ -187,7 +187,7 @@ impl SessionPort for Logs {
                 // A session from the past does not belong at the end of the index.
                 return files::create(&path, &text).and_then(|created| index::discard(&dir).map(|()| created));
             }
-            let mut index = Index::lock(&dir)?;
+            let index = Index::lock(&dir)?;
             let log = match lines::for_appending().create_new(true).open(&path) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
                 file => Log { id: info.id, file: file.at("create", &path)?, path },
@@ -195,7 +195,6 @@ impl SessionPort for Logs {
             files::inherit_owner(&log.path)?;
             log.append(text, Durability::Written).inspect_err(|_| drop(files::remove(&log.path)))?;
             index.push(&info)?;
-            drop(index);
             log.file.sync_all().at("sync", &log.path)?;
             files::sync_parent(&log.path).map(|()| true)
         })
@@ -234,7 +233,7 @@ impl SessionPort for Logs {
         self.run(move |logs| {
             let log = Log::open(&logs.dir, id)?;
             let old = log.read(None)?.bookmark.info;
-            let mut index = Index::lock(&logs.dir)?;
+            let index = Index::lock(&logs.dir)?;
             log.ensure_linked().map_err(|_| no_session(id))?;
             let info = SessionInfo { title: Some(title), updated_at: Timestamp::now(), ..old };
             log.append(to_lines(Some(&info), &[]), Durability::Synced)?;
@@ -258,7 +257,7 @@ impl SessionPort for Logs {
             log.take()?;
             let cancel = logs.cancels.join(log.id.to_string());
             files::remove(&cancel)?;
-            let mut index = Index::lock(&logs.dir)?;
+            let index = Index::lock(&logs.dir)?;
             let mut tail = log.read(Some(from))?;
             tail.bookmark.info.updated_at = Timestamp::now();
             let titled = tail.bookmark.info.title.is_none() && first_title.is_some();
