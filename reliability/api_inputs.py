@@ -21,8 +21,8 @@ def main() -> int:
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         sys.exit("error: run this through scripts/reliability, which takes the network away")
     with tempfile.TemporaryDirectory() as work, tempfile.NamedTemporaryFile("w") as pins:
-        models = {"allowed_base_urls": ["http://127.0.0.1:*"]}
-        print(json.dumps({"network": "none", "workspace_root": work, "models": models}), file=pins, flush=True)
+        allowed = {"models": {"allowed_base_urls": ["http://127.0.0.1:*"]}, "mcp": {"allowed_commands": ["true"]}}
+        print(json.dumps({"network": "none", "workspace_root": work, **allowed}), file=pins, flush=True)
         variables = {"MUAZ_CONFIG_FILE": pins.name, "MUAZ_MASTER_KEY": MASTER_KEY}
         with install(Path(sys.argv[1]), variables) as home, home.gateway() as gateway:
             # Things that exist, so that generated requests get past "not found".
@@ -30,7 +30,7 @@ def main() -> int:
             run = json.loads(gateway.request("POST", "/api/pipelines/code-review/runs?wait=true", {"input": "a diff"}))
             gateway.request("POST", "/api/plugins", {"source": "auto-sde"})
             for name in "ab":
-                gateway.request("POST", "/api/connectors", {"name": name, "url": "https://connector.invalid/mcp"})
+                gateway.request("POST", "/api/connectors", {"name": name, "command": "true"})
             ids = json.dumps([*sessions, *[run["id"]] * 5])
             (config := home.root / CONFIG.name).write_text(
                 f"{CONFIG.read_text()}\n[dictionaries.ids]\nvalues = {ids}\n"

@@ -13,7 +13,6 @@ from fleet import Answer, eventually
 from rig import Gateway, install
 
 CLIENTS = 4
-TURNS_IN_A_SESSION = 10
 STAGES = 10
 # What the allocator's own moods account for.
 SLACK_KIB = 3072
@@ -36,11 +35,11 @@ class Sample(NamedTuple):
         return cls(int(status["RssAnon"].split()[0]), descriptors, int(status["Threads"]), parents.count(str(pid)))
 
 
-def converse(gateway: Gateway, dice: random.Random) -> None:
+def converse(gateway: Gateway, dice: random.Random, length: int) -> None:
     """One session. Most turns read a file; some wait for an approval, run a command, or call a connector."""
     session = f"/api/sessions/{json.loads(gateway.request('POST', '/api/sessions', {'agent': 'worker'}))['id']}"
     connected = False
-    for kind in dice.choices(["read", "approve", "shell", "connector"], [958, 30, 10, 2], k=TURNS_IN_A_SESSION):
+    for kind in dice.choices(["read", "approve", "shell", "connector"], [958, 30, 10, 2], k=length):
         if kind == "approve":
             call = {"name": "write_file", "arguments": {"path": session[-36:], "content": str(dice.random())}}
             events = Answer(200, gateway.request("POST", f"{session}/messages", {"text": json.dumps(call)})).events()
@@ -60,10 +59,10 @@ def converse(gateway: Gateway, dice: random.Random) -> None:
         gateway.request("DELETE", session)
 
 
-def work(shared: Gateway, sessions: int, seed: str) -> None:
+def work(shared: Gateway, sessions: int, length: int, seed: str) -> None:
     gateway, dice = Gateway(shared.port, shared.pid, 0), random.Random(seed)
     for _ in range(sessions):
-        converse(gateway, dice)
+        converse(gateway, dice, length)
         gateway.connection.close()
 
 
@@ -71,9 +70,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=Path)
     parser.add_argument("--turns", type=int, default=100_000)
+    parser.add_argument("--length", type=int, default=10, help="the turns in one session")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
-    sessions = -(-options.turns // (STAGES * CLIENTS * TURNS_IN_A_SESSION))
+    sessions = -(-options.turns // (STAGES * CLIENTS * options.length))
 
     with install(options.binary) as home, home.gateway() as gateway, ThreadPoolExecutor(CLIENTS) as clients:
         gateway.request("PUT", "/api/config", {"mcp_idle_timeout_secs": 1})
@@ -86,11 +86,11 @@ def main() -> int:
         began, samples = time.monotonic(), []
         for stage in range(1, STAGES + 1):
             seeds = [f"{options.seed} {stage} {client}" for client in range(CLIENTS)]
-            list(clients.map(lambda seed: work(gateway, sessions, seed), seeds))
+            list(clients.map(lambda seed: work(gateway, sessions, options.length, seed), seeds))
             # Until idle connectors have been closed.
             eventually(lambda: not Sample.of(gateway.pid).children, 10, 0.1)
             samples.append(Sample.of(gateway.pid))
-            row = [stage * sessions * CLIENTS * TURNS_IN_A_SESSION, round(time.monotonic() - began), *samples[-1]]
+            row = [stage * sessions * CLIENTS * options.length, round(time.monotonic() - began), *samples[-1]]
             print("".join(f"{number:>12,}" for number in row), flush=True)
 
     # The first stage fills the caches. A leak lifts even the lowest of the late samples.
