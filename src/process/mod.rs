@@ -9,6 +9,8 @@ pub mod channel;
 #[cfg(target_os = "linux")]
 mod confine;
 mod init;
+#[cfg(target_os = "linux")]
+mod modes;
 mod supervisor;
 pub mod tenant;
 
@@ -185,7 +187,8 @@ pub fn run_step(arguments: &[OsString]) -> Option<ExitCode> {
     let step = step.to_str().filter(|step| [SUPERVISE, CONFINE].contains(step))?;
     let mut command = Command::new(program);
     command.args(rest);
-    if rest.first().is_none_or(|next| next != CONFINE) {
+    let next_plan = rest.get(1).filter(|_| rest[0] == CONFINE && step == SUPERVISE);
+    if next_plan.is_none() {
         for (name, value) in Environment::of_process().iter() {
             if let Some(own) = name.to_str().and_then(|name| name.strip_prefix(WRAPPED)) {
                 command.env_remove(name).env(own, value);
@@ -193,7 +196,14 @@ pub fn run_step(arguments: &[OsString]) -> Option<ExitCode> {
         }
     }
     let outcome = match step {
-        SUPERVISE => supervisor::run(detail.to_str()?.parse().ok()?, command),
+        SUPERVISE => {
+            let plan: Option<Confinement> = next_plan.and_then(|plan| serde_json::from_str(plan.to_str()?).ok());
+            supervisor::run(detail.to_str()?.parse().ok()?, command, |command| match plan {
+                #[cfg(target_os = "linux")]
+                Some(Confinement { files: Some(files), external: false, .. }) => modes::spawn(command, files),
+                _ => command.spawn(),
+            })
+        }
         #[cfg(target_os = "linux")]
         CONFINE => Err(confine::exec(&serde_json::from_str(detail.to_str()?).ok()?, command)),
         _ => return None,

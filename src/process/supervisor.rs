@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitCode, ExitStatus};
+use std::process::{Child, Command, ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 
 use rustix::process::{self, Pid, Signal, WaitOptions};
@@ -12,7 +12,11 @@ use signal_hook::iterator::Signals;
 /// A descendant that changed user cannot be killed, and must not hold up the turn for ever.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-pub fn run(parent: i32, mut command: Command) -> io::Result<ExitCode> {
+pub fn run(
+    parent: i32,
+    mut command: Command,
+    spawn: impl FnOnce(&mut Command) -> io::Result<Child>,
+) -> io::Result<ExitCode> {
     let mut signals = Signals::new([SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2])?;
     // A new session has no terminal, so nothing below can read the user's keys from /dev/tty.
     process::setsid()?;
@@ -20,7 +24,7 @@ pub fn run(parent: i32, mut command: Command) -> io::Result<ExitCode> {
     if Pid::as_raw(process::getppid()) != parent {
         return Ok(ExitCode::FAILURE);
     }
-    let child = Pid::from_child(&command.process_group(0).spawn()?);
+    let child = Pid::from_child(&spawn(command.process_group(0))?);
 
     let (mut status, mut over_limit) = (None, false);
     for signal in &mut signals {

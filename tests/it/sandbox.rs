@@ -92,3 +92,28 @@ async fn state_inside_a_pinned_root_stays_hidden() {
         assert_has(gateway.tool("read_file", json!({"path": path})).await.unwrap_err(), "muaz's own state");
     }
 }
+
+#[tokio::test]
+async fn a_hosted_shell_changes_the_modes_of_its_own_files_alone() {
+    use std::os::unix::fs::MetadataExt;
+    let users = [Some(None), rustix::process::geteuid().is_root().then_some(Some(NOBODY))];
+    for uid in users.into_iter().flatten() {
+        let (home, gateway) = tenant(uid).await;
+        let own = "mkdir d && touch d/f && chmod -R 750 d && cp -a d e && tar c e | tar xp -C d && cd d && \
+                   python3 -c 'import os; os.fchmod(os.open(\"f\", 0), 0o604)' && stat -c %a f e/f";
+        assert_eq!(gateway.shell(own).await.unwrap(), "604\n750\n[exit status 0]");
+        assert_has(gateway.shell("chmod 600 missing").await.unwrap_err(), "No such file");
+
+        let others = ["state.workspaces/b/f", "state.workspaces", "state.scopes/a/config.yaml", "defaults"];
+        let modes = || others.map(|path| home.path(path).metadata().unwrap().mode());
+        let before = modes();
+        for path in others.map(|path| home.text_path(path)) {
+            let code = r#"import os, sys; os.chmod("/proc/self/fd/%d" % os.open(sys.argv[1], os.O_PATH), 0)"#;
+            let by_descriptor = format!("python3 -c '{code}' {path}");
+            for attempt in [format!("chmod 0 {path}"), format!("ln -sfn {path} link && chmod 0 link"), by_descriptor] {
+                assert_has(gateway.shell(&attempt).await.unwrap_err(), "Operation not permitted");
+            }
+        }
+        assert_eq!(modes(), before);
+    }
+}
