@@ -1,6 +1,11 @@
-"""What 500 installed skills cost. Usage: skills.py MUAZ"""
+"""What 500 installed skills cost. Usage: skills.py MUAZ [--mongodb]
+
+On MongoDB, which `scripts/with-servers` provides, every start has an empty disk.
+"""
 
 import json
+import os
+import shutil
 import sys
 from pathlib import Path
 from statistics import median
@@ -21,6 +26,8 @@ def add_skills(home: Install) -> None:
 
 
 def first_turn(home: Install) -> float:
+    if "MUAZ_STORE" in home.variables:
+        shutil.rmtree(home.root / ".muaz", ignore_errors=True)
     with home.gateway() as gateway:
         return gateway.start_ms + timed(lambda: gateway.turn(gateway.session()), 1)
 
@@ -31,8 +38,17 @@ def allow(home: Install, count: int) -> None:
         gateway.request("PUT", "/api/agents/starter", agent)
 
 
+def store(name: str) -> dict[str, str]:
+    if "--mongodb" not in sys.argv:
+        return {}
+    return {"MUAZ_STORE": f"mongodb://{os.environ['TEST_MONGODB']}/{name}"}
+
+
 def main() -> None:
-    with install(Path(sys.argv[1])) as none, install(Path(sys.argv[1])) as many:
+    with install(Path(sys.argv[1]), store("none")) as none, install(Path(sys.argv[1]), store("many")) as many:
+        for home in (none, many):
+            if home.variables.get("MUAZ_STORE"):
+                home.variables["MUAZ_WORKSPACE_ROOT"] = str(home.work)
         add_skills(many)
         allow(none, 0)
         for count in (0, 5, SKILLS):
