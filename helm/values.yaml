@@ -1,6 +1,6 @@
 # gateway: one gateway.
 # tenants: a pod for each entry of `tenants`.
-# hub:     the hub. It passes requests to the pods of `tenants` if there are any, and else runs gateways as its children.
+# hub:     the hub. It runs gateways as its children, or with `hub.podEach` passes requests to the pods of `tenants`.
 mode: gateway
 
 # The start of every object's name; by default the release's name.
@@ -64,11 +64,17 @@ knative:
 hub:
   replicas: 1
   autoscaling: {enabled: false, minReplicas: 2, maxReplicas: 10, cpuPercent: 70}
+  # Serves only those in `tenants`, each in their own pod, even when that list is empty.
+  podEach: false
   # Gateways that something else runs, such as http://muaz-{scope}.tenants.svc.
   upstream: ""
   idleSecs: 300
   # In each replica. Raise it together with the memory.
   maxLive: 100
+  # For each tenant, with all its commands. Tenants at this limit together must fit the hub's memory.
+  memoryMb: 1024
+  maxProcesses: 256
+  maxRequests: 1024
   resources:
     requests: {cpu: 500m, memory: 1Gi}
     limits: {memory: 4Gi}

@@ -14,7 +14,7 @@
 {{- end }}
 
 {{- define "muaz.upstream" -}}
-{{- if .Values.tenants -}}
+{{- if .Values.hub.podEach -}}
 http://{{ include "muaz.name" . }}-{scope}.{{ .Release.Namespace }}.svc
 {{- else -}}
 {{ .Values.hub.upstream }}

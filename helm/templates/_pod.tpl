@@ -19,8 +19,10 @@ terminationGracePeriodSeconds: {{ add $v.drainSeconds 10 }}
 {{- if and $v.uid (or (not $knative) $v.persistence.enabled) }}
 securityContext:
   fsGroup: {{ int $v.uid }}
-  {{- /* Otherwise each start would open muaz's private files to the group. */}}
+  {{- /* Otherwise each start would open muaz's private files to the group. Knative refuses the field, and has no claim for them. */}}
+  {{- if not $knative }}
   fsGroupChangePolicy: OnRootMismatch
+  {{- end }}
 {{- end }}
 {{- with $v.podSpec }}
 {{ toYaml . }}
@@ -102,7 +104,8 @@ volumes:
 {{- else if $upstream -}}
 {{ list "hub" "--host" "0.0.0.0" "--upstream" $upstream | toJson }}
 {{- else -}}
-{{ list "hub" "--host" "0.0.0.0" "--idle-secs" (int $hub.idleSecs) "--max-live" (int $hub.maxLive) | toStrings | toJson }}
+{{- $limits := list "--memory-mb" (int $hub.memoryMb) "--max-processes" (int $hub.maxProcesses) "--max-requests" (int $hub.maxRequests) -}}
+{{ concat (list "hub" "--host" "0.0.0.0" "--idle-secs" (int $hub.idleSecs) "--max-live" (int $hub.maxLive)) $limits | toStrings | toJson }}
 {{- end }}
 {{- end }}
 

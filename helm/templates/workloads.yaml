@@ -22,7 +22,7 @@ spec:
         {{- include "muaz.podAnnotations" $this | nindent 8 }}
     spec:
       {{- /* The longest request, and the time to drain as well. */}}
-      timeoutSeconds: {{ add $.Values.drainSeconds 10 | max 600 }}
+      timeoutSeconds: 600
       {{- include "muaz.pod" $this | nindent 6 }}
 {{- else }}
 ---

@@ -235,6 +235,10 @@ impl Turn {
         }
         self.engine.give_up(&mut self.log, &self.caller, "the user sent a new message");
         self.log.record(Event::User { text, images, context });
+        // Where people share a scope, the one who approves a call need not be the one who asked for it.
+        if matches!(self.caller.actor, crate::audit::Actor::Named(_)) {
+            self.log.audit("message", &self.info.agent, "ok");
+        }
         notices.into_iter().for_each(|message| self.log.record(Event::Notice { message }));
         self.log.flush(Durability::Synced).await
     }

@@ -31,6 +31,8 @@ use crate::redact::{self, Secret};
 pub const TOKEN_FILE: &str = "gateway-token";
 pub const SERVICE_RECORD: &str = "service.json";
 pub const SERVICE_LOG: &str = "service.log";
+/// In `MUAZ_WORKSPACES`. No scope's directory has a dot in its name.
+pub const SCRATCH: &str = ".scratch";
 
 pub struct Deployment {
     pub home: PathBuf,
@@ -269,8 +271,9 @@ impl Deployment {
         self.workspaces_dir.clone().unwrap_or_else(|| sibling(self.base_dir(), "workspaces"))
     }
 
+    /// With workspaces on a volume of their own it is there too, where every replica and a purge can reach it.
     fn scratch(&self) -> PathBuf {
-        sibling(self.base_dir(), "scratch")
+        self.workspaces_dir.as_ref().map_or_else(|| sibling(self.base_dir(), "scratch"), |dir| dir.join(SCRATCH))
     }
 
     /// The directory beside which other scopes, workspaces and scratch files are kept.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use crate::deployment::{SERVICE_LOG, SERVICE_RECORD, Scope, TOKEN_FILE};
+use crate::deployment::{SCRATCH, SERVICE_LOG, SERVICE_RECORD, Scope, TOKEN_FILE};
 use crate::error::{Error, Result};
 use crate::identity::record::Record;
 use crate::services::Services;
@@ -55,7 +55,8 @@ pub async fn purge(services: &Services, site: &Site) -> Result<Receipt> {
 async fn local_paths(services: &Services) -> Result<Vec<PathBuf>> {
     let deployment = &services.deployment;
     let elsewhere = Record::read(&services.store).await?.workspaces.filter(|dir| *dir != deployment.workspaces());
-    let elsewhere = elsewhere.map(|dir| dir.join(deployment.scope.encoded()));
+    let elsewhere =
+        elsewhere.into_iter().flat_map(|dir| [dir.join(SCRATCH), dir]).map(|dir| dir.join(deployment.scope.encoded()));
     let own = deployment
         .state_dir()
         .into_iter()

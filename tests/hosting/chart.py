@@ -18,6 +18,7 @@ KEYS: Json = {"keysSecret": "keys"}
 HUB: Json = {"mode": "hub", **KEYS}
 SCOPES = ["user:alice@example.com", "user:Alice@example.com", 'ü $(HOME) "x": {y}', "::"]
 TENANTS: Json = {"tenants": [{"scope": scope} for scope in SCOPES]}
+POD_EACH: Json = {"hub": {"podEach": True}}
 KNATIVE: Json = {"knative": {"enabled": True}}
 SHARED: Json = {"persistence": {"accessMode": "ReadWriteMany"}}
 SCALED: Json = {"hub": {"autoscaling": {"enabled": True}}}
@@ -41,8 +42,14 @@ ACCEPTED: dict[str, Json] = {
     "tenants on Knative": {"mode": "tenants", **TENANTS, **KNATIVE, **DATABASE},
     "the hub on files": HUB,
     "the hub with an autoscaler": HUB | DATABASE | SCALED | SHARED | PUBLIC | EXTRAS,
-    "the hub before tenants' pods": HUB | DATABASE | TENANTS | PUBLIC | EXTRAS | {"hub": {"replicas": 2}},
-    "the hub before Knative": HUB | DATABASE | TENANTS | KNATIVE | {"persistence": {"enabled": False}},
+    "the hub before tenants' pods": HUB
+    | DATABASE
+    | TENANTS
+    | PUBLIC
+    | EXTRAS
+    | {"hub": {"replicas": 2, "podEach": True}},
+    "the hub once its last tenant has gone": HUB | DATABASE | {"hub": {"replicas": 2, "podEach": True}},
+    "the hub before Knative": HUB | DATABASE | TENANTS | POD_EACH | KNATIVE | {"persistence": {"enabled": False}},
 }
 
 REFUSED: list[tuple[Json, str]] = [
@@ -50,9 +57,10 @@ REFUSED: list[tuple[Json, str]] = [
     (HUB | DATABASE | SCALED, "ReadWriteMany"),
     (HUB | DATABASE | SCALED | {"persistence": {"enabled": False, "accessMode": "ReadWriteMany"}}, "ReadWriteMany"),
     (HUB | SCALED | SHARED, "need a database"),
-    (HUB | TENANTS, "share a database"),
+    (HUB | TENANTS | POD_EACH, "share a database"),
+    (HUB | DATABASE | TENANTS, "hub.podEach"),
     (HUB | {"pins": {"workspace_root": "/workspace"}}, "own workspace"),
-    (HUB | DATABASE | {"tenants": [{"scope": "a", **KEYS}]}, "different Secrets"),
+    (HUB | DATABASE | POD_EACH | {"tenants": [{"scope": "a", **KEYS}]}, "different Secrets"),
     (HUB | {"envSecret": "keys"}, "different Secrets"),
     ({"mode": "hub"}, "MUAZ_MASTER_KEY"),
     (DATABASE, "MUAZ_MASTER_KEY"),
@@ -153,7 +161,9 @@ def check_mode(binary: Path, folder: Path, values: Json) -> None:
     for workload in workloads:
         pod, labels = workload["spec"]["template"]["spec"], workload["metadata"]["labels"]
         if workload["kind"] == "Service":
-            assert pod.pop("timeoutSeconds") >= 300
+            # Knative's webhook refuses a longer time, and this field.
+            assert 300 <= pod.pop("timeoutSeconds") <= 600
+            assert "fsGroupChangePolicy" not in pod.get("securityContext", {})
             admitted(json.dumps({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": pod}))
         else:
             assert pod["terminationGracePeriodSeconds"] > 300
