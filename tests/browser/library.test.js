@@ -78,6 +78,13 @@ scene("a plugin is found, installed, trusted, configured and removed", {}, async
   const { settings, priority } = await install.api("GET plugins/crm");
   assert.deepEqual([settings[0].value, settings[1].is_set, priority], ["us", true, -3]);
 
+  install.write("work/crm/plugin.yaml", install.read("work/crm/plugin.yaml").replace("1.0.0", "1.1.0"));
+  install.write("work/crm/agents/starter.yaml", "tools: {built_in: {shell: auto}}\n");
+  await press(page, "Update crm");
+  await sees(page.getByRole("dialog"), /now asks to run unasked.*shell/);
+  await press(page, "Done");
+  await sees(page, "Takes the place of builtin's");
+
   await visit("library/plugins/registries");
   await page.getByLabel("Registries").fill("- {name: corp, index_url: 'http://127.0.0.1:1/i.json', allow_plaintext: true, require_signed: false}");
   await press(page, "Save");

@@ -11,7 +11,7 @@ use crate::gateway::ui::input::{Answer, Beside, Done, Input};
 use crate::gateway::ui::page::{Heading, Shown, Visit, render};
 use crate::gateway::ui::show;
 use crate::manage::config;
-use crate::manage::installs::{self, Available};
+use crate::manage::installs::{self, Available, Updated};
 use crate::manage::plugins::{self, Change, PluginSummary, PluginView};
 use crate::plugins::Origin;
 use crate::settings::yaml;
@@ -33,6 +33,12 @@ struct OnePlugin<'a> {
     v: &'a Visit,
     view: PluginView,
     form: String,
+}
+
+#[derive(Template)]
+#[template(path = "library/updated.html")]
+struct Changes {
+    updated: Updated,
 }
 
 pub fn routes() -> Router<App> {
@@ -141,6 +147,9 @@ async fn configure(v: Visit, input: Input) -> Answer {
 
 async fn update(v: Visit, input: Input) -> Answer {
     let updated = installs::update(v.services(), v.actor, input.text("name")).await?;
+    if !updated.newly_asks_for.is_empty() || !updated.problems.is_empty() {
+        return Ok(Done::revealing(render(&Changes { updated })?));
+    }
     let outcome = if updated.changed { "is now at" } else { "is up to date, at" };
     Ok(Done::saying(format_args!("`{}` {outcome} {}.", updated.name, updated.to)))
 }
