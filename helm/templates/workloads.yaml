@@ -21,7 +21,7 @@ spec:
         autoscaling.knative.dev/scale-down-delay: {{ $.Values.knative.idle }}
         {{- include "muaz.podAnnotations" $this | nindent 8 }}
     spec:
-      {{- /* The longest request, and the time to drain as well. */}}
+      {{- /* The longest request, and the time to drain as well. By default Knative allows no more. */}}
       timeoutSeconds: 600
       {{- include "muaz.pod" $this | nindent 6 }}
 {{- else }}

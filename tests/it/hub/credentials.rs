@@ -108,6 +108,8 @@ async fn a_token_has_its_role_and_dies_with_a_revocation_or_a_purge() {
     let (as_alice, pid) = (home.with("MUAZ_SCOPE", "user:alice"), pid_of(&hub, "alice").await);
     as_alice.ok("export backup").await;
     assert!(home.path("volume/user%3aalice").exists());
+    with_shell(&hub, "alice").await.shell("echo alice > ~/note").await.unwrap();
+    assert_eq!(home.read("volume/.scratch/user%3aalice/shell/note"), "alice\n");
     as_alice.ok("purge-scope --yes").await;
     assert_lacks(home.dump("volume") + &home.dump("state.scopes") + &home.dump("state.scratch"), "alice");
     assert_eq!(status(&own, "GET /api/sessions").await, 401);
