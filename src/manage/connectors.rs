@@ -119,7 +119,7 @@ async fn view(connectors: &Connectors, entry: &Entry, settings: &Settings) -> Re
             (Transport::Stdio { command, .. }, crate::secrets::Author::Operator) if services.deployment.hosted => {
                 shown["command"] = command[..1].into()
             }
-            _ => {}
+            (Transport::Stdio { command, .. }, _) => shown["command"] = secrets::shown_arguments(command).into(),
         }
         shown
     });

@@ -151,6 +151,8 @@ scene("a command is shown, and a denied one does not run", {}, async ({ page, in
   await sees(approval, "touch denied");
   await press(approval, "Deny");
   await sees(approval, "pwd");
+  // The second half of a double click lands on the next approval, and decides nothing.
+  await approval.getByRole("button", { name: "Deny" }).dispatchEvent("click", { detail: 2 });
   await press(approval, "Allow");
   await sees(page.getByRole("log"), "There.");
   const output = page.getByText(install.path("work/inner")).first();

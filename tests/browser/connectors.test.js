@@ -116,6 +116,10 @@ scene("the dashboard enables a tool, finds it, shows a change, and manages a cli
   await press(page, "Discover kit");
   assert.match(await row(page, "kit/get_weather").locator("ins").innerText(), /and your files/);
   assert.ok(!(await page.getByRole("switch", { name: "Enable kit/get_weather" }).isChecked()));
+  install.scripted("kit", { ...tools, get_weather: "Something that the page has not shown" });
+  await install.api("POST connectors/kit/discover");
+  await page.getByRole("switch", { name: "Enable kit/get_weather" }).click();
+  await sees(page, "have changed since this page was shown");
 
   await press(page, "Clients");
   await page.getByLabel("Name").fill("editor");

@@ -154,3 +154,23 @@ scene("behind the hub a user needs no token, and makes and revokes one for a cli
   await press(page.getByRole("dialog"), "Revoke");
   await eventually("the token is refused", async () => (await status()) === 401);
 });
+
+scene("a form that has been open a while undoes nothing that was saved meanwhile", {}, async ({ page, install, visit }) => {
+  await visit("settings/tools");
+  install.write("state/config.yaml", "tools: {blocked: [shell], built_in: {write_file: off}}\n");
+  await page.getByRole("radiogroup", { name: "memory" }).getByText("Auto").click();
+  await press(page, "Save");
+  await sees(page, "Saved.");
+  const { tools } = (await install.api("GET config")).config;
+  assert.deepEqual(tools, { blocked: ["shell"], built_in: { write_file: "off", memory: "auto" } });
+
+  const file = "state/plugins/local/agents/a.yaml";
+  install.write(file, "name: a\nprompt: old\n");
+  await visit("agents/edit?name=a");
+  const newer = "name: a\nprompt: new\ntools:\n  built_in:\n    shell: {allow_when: ['echo ']} # mine\n";
+  install.write(file, newer);
+  await page.getByLabel("Description").fill("Mine");
+  await press(page, "Save");
+  await sees(page, "Saved");
+  assert.equal((await install.api("GET agents/a")).yaml, `${newer}description: Mine\n`);
+});

@@ -11,7 +11,7 @@ use super::input::{Answer, Beside, Done, Input, Refusal};
 use super::page::{COPY, Heading, Shown, Visit, render};
 use super::{levels, show};
 use crate::connectors::Known;
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::gateway::App;
 use crate::manage::{agents, config, models, skills};
 use crate::plugins::agents::{Agent, list as all};
@@ -200,10 +200,14 @@ fn connector_field(was: &Original, known: &Known, settings: &Settings, name: &st
 fn read_connectors(was: &Original, known: &Known, input: &Input) -> Tree {
     let mut rules = was.get("tools.mcp").as_object().cloned().unwrap_or_default();
     for name in was.connectors(known) {
-        let Some(level) = input.raw(&format!("connector:{name}")) else { continue };
+        let (key, tools) =
+            (format!("connector:{name}"), known.entries.get(name).map_or(&[][..], |entry| entry.usable_tools()));
+        let is_edited = input.edited(&key).is_some()
+            || tools.iter().any(|tool| input.edited(&format!("tool:{}", tool.id)).is_some());
+        let Some(level) = input.raw(&key).filter(|_| is_edited) else { continue };
         let mut each = was.get("tools.mcp")[name]["tools"].as_object().cloned().unwrap_or_default();
-        for tool in known.entries.get(name).into_iter().flat_map(|entry| entry.usable_tools()) {
-            match (input.raw(&format!("tool:{}", tool.id)), each.get_mut(&tool.name)) {
+        for tool in tools {
+            match (input.edited(&format!("tool:{}", tool.id)), each.get_mut(&tool.name)) {
                 (None, _) => {}
                 (Some(""), _) => drop(each.shift_remove(&tool.name)),
                 (Some(level), Some(rule @ Value::Object(_))) => rule["level"] = level.into(),
@@ -223,6 +227,9 @@ async fn save(v: Visit, input: Input) -> Answer {
     let was = Original::load(&v, input.optional("original")).await?;
     let name = if was.is_own { &was.name } else { input.text("name") };
     check_name("agent", name).beside("name")?;
+    if name != was.name && agents::show(v.services(), name).await.is_ok() {
+        return Err(Code::AlreadyExists.error(format_args!("there is already an agent `{name}`"))).beside("name");
+    }
     let (known, models) = tokio::try_join!(v.app.engine.connectors.known(), v.services().models())?;
     let binding = input.optional("profile").map(|profile| Binding { profile, model: input.optional("model") });
     if binding.is_none() && input.optional("model").is_some() {
@@ -232,28 +239,39 @@ async fn save(v: Visit, input: Input) -> Answer {
     let mut tree = was.tree.clone();
     let mut set = |key: &str, value: Option<Value>| keys::set(&mut tree, key, value);
     set("name", Some(name.into()));
-    set("description", input.optional("description").map(Value::from));
-    let prompt = input.raw("prompt").unwrap_or_default();
-    if prompt != was.prompt || !was.is_own {
-        set("prompt_file", None);
-        set("prompt", Some(prompt.into()));
+    match input.edited("prompt") {
+        None if was.is_own => {}
+        prompt => {
+            set("prompt_file", None);
+            set("prompt", Some(prompt.unwrap_or(&was.prompt).into()));
+        }
     }
-    levels::read(&input).for_each(|(key, rule)| set(&key, rule));
+    levels::read(&input, &was.tree).for_each(|(key, rule)| set(&key, rule));
     let rules = read_connectors(&was, &known, &input);
     set("tools.mcp", (!rules.is_empty()).then_some(rules.into()));
-    for key in ["tools.default", "network", "tool_search"].into_iter().filter(|key| input.text(key) != was.word(key)) {
+    for key in
+        ["description", "tools.default", "network", "tool_search"].into_iter().filter(|key| input.edited(key).is_some())
+    {
         set(key, input.optional(key).map(Value::from));
     }
-    let chosen: IndexSet<&str> = input.switched_on(SKILL).collect();
-    if chosen != was.skills.iter().map(String::as_str).collect::<IndexSet<_>>() {
+    let mut chosen: IndexSet<&str> = was.skills.iter().map(String::as_str).collect();
+    if input
+        .switched(SKILL)
+        .filter(|(skill, on)| if *on { chosen.insert(skill) } else { chosen.shift_remove(skill) })
+        .count()
+        > 0
+    {
         set("skills.allow", (!chosen.is_empty()).then(|| chosen.into_iter().collect()));
     }
-    set("max_steps", input.number::<u32>("max_steps")?.map(Value::from));
+    if input.edited("max_steps").is_some() {
+        set("max_steps", input.number::<u32>("max_steps")?.map(Value::from));
+    }
     let file = text::decode(&yaml::rewrite(name, was.yaml.as_bytes(), &tree)?).into_owned();
     agents::save(v.services(), v.actor, name, file, was.is_own).await.map_err(Refusal::of_new)?;
 
     let saved = Original { name: name.into(), address: format!("@{LOCAL}/{name}"), ..Original::default() };
     match (saved.binding(&models), binding) {
+        _ if was.is_own && input.edited("profile").or(input.edited("model")).is_none() => {}
         (old, Some(new)) if old.is_none_or(|(_, old)| *old != new) => {
             models::bind(v.services(), v.actor, old.map_or(name, |(key, _)| key), new).await.beside("profile")?;
         }

@@ -8,6 +8,7 @@ use axum::response::Redirect;
 use axum::routing::{get, post};
 
 use indexmap::IndexMap;
+use sha2::{Digest, Sha256};
 
 use super::form::{Field, Form};
 use super::input::{Answer, Beside, Done, Input, Refusal};
@@ -102,9 +103,22 @@ fn heading() -> Heading {
 }
 
 impl Shelf {
+    fn digest_of_disabled(&self) -> String {
+        digest(self.tools.iter().filter(|tool| tool.gateway == Offer::Disabled))
+    }
+
     fn count(&self, offer: Offer) -> usize {
         self.tools.iter().filter(|tool| tool.gateway == offer).count()
     }
+}
+
+/// Stands for the definitions that a page showed, so that consent is to those.
+fn digest<'a>(tools: impl IntoIterator<Item = &'a ConnectorTool>) -> String {
+    hex::encode(Sha256::digest(text::to_json(&tools.into_iter().map(|tool| &tool.definition).collect::<Vec<_>>())))
+}
+
+fn digest_of(tool: &ConnectorTool) -> String {
+    digest([tool])
 }
 
 async fn tools(v: Visit) -> Shown {
@@ -122,7 +136,19 @@ async fn tools(v: Visit) -> Shown {
 
 async fn enable(v: Visit, input: Input) -> Answer {
     let (id, on) = (input.text("name"), input.is_on("enabled"));
-    gateway_tools::set_enabled(&v.app.engine.connectors, v.actor, &[id.into()], on).await?;
+    let (all, mut ids) = (&v.app.engine.connectors, vec![id.to_owned()]);
+    if on {
+        // A changed tool is enabled only by its own switch, beside its diff.
+        let mut tools = gateway_tools::list(all, id.split('/').next()).await?;
+        tools.retain(|tool| if id.ends_with("/*") { tool.gateway == Offer::Disabled } else { tool.id == id });
+        if digest(&tools) != input.text("seen") {
+            return Err(Error::invalid("the tools have changed since this page was shown")
+                .hint("reload it, and look again")
+                .into());
+        }
+        ids = tools.into_iter().map(|tool| tool.id).collect();
+    }
+    gateway_tools::set_enabled(all, v.actor, &ids, on).await?;
     Ok(Done::saying(format_args!("{} `{id}`.", if on { "Enabled" } else { "Disabled" })))
 }
 

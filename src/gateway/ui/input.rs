@@ -65,6 +65,12 @@ impl Input {
         self.all(name).next()
     }
 
+    /// As it was typed, if the person changed it. Saving only such fields undoes nothing that was saved while the page
+    /// was open, and keeps what a field cannot show.
+    pub fn edited(&self, name: &str) -> Option<&str> {
+        self.raw(name).filter(|_| self.all("untouched").all(|untouched| untouched != name))
+    }
+
     pub fn text(&self, name: &str) -> &str {
         self.raw(name).unwrap_or_default().trim()
     }
@@ -77,9 +83,11 @@ impl Input {
         self.text(name) == "true"
     }
 
-    /// The switches that are on and whose names have this prefix, less the prefix.
-    pub fn switched_on(&self, prefix: &str) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(|(_, value)| value == "true").filter_map(move |(name, _)| name.strip_prefix(prefix))
+    /// The switches that were changed and whose names have this prefix, less the prefix, each with whether it is on.
+    pub fn switched(&self, prefix: &str) -> impl Iterator<Item = (&str, bool)> {
+        let untouched: std::collections::HashSet<&str> = self.all("untouched").collect();
+        let changed = self.0.iter().filter(move |(name, _)| !untouched.contains(&**name));
+        changed.filter_map(move |(name, value)| Some((name.strip_prefix(prefix)?, value == "true")))
     }
 
     pub fn lines(&self, name: &str) -> Vec<String> {

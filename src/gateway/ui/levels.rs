@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::form::{Field, Group};
 use super::input::Input;
+use crate::settings::keys::{self, Tree};
 use crate::settings::{BuiltIn, Level, Settings, ToolName};
 use crate::text::spelling;
 
@@ -63,10 +64,16 @@ pub fn field(settings: &Settings, tool: BuiltIn, rule: &Value, inherited: Level)
     field.value(of_tool(rule)).more(Group::new(title, wanted.then_some(exceptions)))
 }
 
-/// Each built-in tool that the form has a field for, by its key, with the rule that it now has.
-pub fn read(input: &Input) -> impl Iterator<Item = (String, Option<Value>)> {
+/// Each built-in tool whose fields were changed, by its key, with the rule that it now has. `saved` is the file.
+pub fn read(input: &Input, saved: &Tree) -> impl Iterator<Item = (String, Option<Value>)> {
     BuiltIn::ALL.into_iter().map(key).filter_map(|key| {
-        let rule = match (input.raw(&key)?, input.lines(&format!("{key}.allow_when"))) {
+        let (old, exceptions) = (keys::get(saved, &key).unwrap_or(&Value::Null), format!("{key}.allow_when"));
+        input.edited(&key).or(input.edited(&exceptions))?;
+        let patterns = match input.edited(&exceptions) {
+            Some(_) => input.lines(&exceptions).into_iter().map(Value::from).collect(),
+            None => old["allow_when"].as_array().cloned().unwrap_or_default(),
+        };
+        let rule = match (input.edited(&key).unwrap_or(of_tool(old)), patterns) {
             ("", patterns) if patterns.is_empty() => None,
             (level, patterns) if patterns.is_empty() => Some(json!(level)),
             ("", patterns) => Some(json!({"level": "ask", "allow_when": patterns})),

@@ -219,13 +219,13 @@ async fn search(v: Visit) -> Shown {
     v.page(heading(), form.html()).await
 }
 
-/// Saves the fields that differ from what is saved, all or none.
+/// Saves the fields that were changed, all or none.
 async fn save(v: Visit, input: Input) -> Answer {
     let now = Current::load(&v).await?;
-    let mut changes: Vec<_> = levels::read(&input).collect();
+    let mut changes: Vec<_> = levels::read(&input, &now.view.config).collect();
     let all = [&[Setting("default_agent", "", Text, "")], GENERAL, BUDGET, CONNECTORS, TOOLS, REACH, PAGES, SEARCH];
     for Setting(key, _, kind, _) in all.into_iter().flatten() {
-        if input.raw(key).is_none_or(|given| given.trim() == now.own(key)) {
+        if input.edited(key).is_none_or(|given| given.trim() == now.own(key)) {
             continue;
         }
         let value = match kind {
@@ -246,9 +246,9 @@ async fn list_secrets(v: Visit) -> Shown {
     let wanted = v.query("name");
     let fields = [
         Field::text("name", "Name").maybe(wanted.as_ref()).required().code().placeholder("GITHUB_TOKEN"),
-        Field::secret("value", "Value").required().focused(wanted.is_some()),
+        Field::area("value", "Value", 2).code().required().focused(wanted.is_some()),
     ];
-    let help = "Settings refer to it as `${NAME}`. Its value is never shown again.";
+    let help = "Settings refer to it as `${NAME}`. Its value is never shown again, and replaces any of that name.";
     let form = Form::new(&v, "settings/secrets", "Save secret").hidden("back", v.query("back").unwrap_or_default());
     let form = form.group("Set a secret", help, fields).html()?;
     v.page(heading(), render(&Secrets { v: &v, names: v.services().vault.names().await?, form })).await

@@ -58,7 +58,9 @@ async fn save(v: Visit, input: Input) -> Answer {
         let changed = Error::invalid("the notebook has changed since you opened it");
         return Err(changed.hint("copy what you wrote, and reload the page")).beside("text");
     }
-    notebooks::write(v.services(), v.actor, input.text("name"), input.text("text")).await.beside("text")?;
+    if let Some(text) = input.edited("text") {
+        notebooks::write(v.services(), v.actor, input.text("name"), text).await.beside("text")?;
+    }
     Ok(Done::saying(format_args!("Saved `{}`.", input.text("name"))).then("library/memory"))
 }
 

@@ -135,11 +135,11 @@ async fn configure(v: Visit, input: Input) -> Answer {
         let key = format!("setting:{}", setting.name);
         // A secret is never shown, so its empty field changes nothing.
         let value = input.optional(&key);
-        if value != setting.value.clone().filter(|value| !value.is_empty()) {
+        if input.edited(&key).is_some() && value != setting.value.clone().filter(|value| !value.is_empty()) {
             plugins::configure(v.services(), v.actor, name, &setting.name, value.as_deref()).await.beside(&key)?;
         }
     }
-    if priority.is_some_and(|priority| priority != view.summary.priority) {
+    if priority.is_some() && input.edited("priority").is_some() {
         plugins::change(v.services(), v.actor, name, Change { priority, ..Change::default() }).await?;
     }
     Ok(Done::saying("Saved."))

@@ -36,7 +36,9 @@ class Chat {
 
   /** @param {Transcript} transcript */
   #join({ session, wasRunning }) {
-    on("click", "[data-turn]", (button) => {
+    on("click", "[data-turn]", (button, event) => {
+      // The next approval's button appears under the pointer, where a double click would approve it unread.
+      if (/** @type {MouseEvent} */ (event).detail > 1) return;
       /** @type {import("./server.js").Entries} */
       const sent = [[button.dataset.turn ?? "", button.getAttribute("value") ?? ""]];
       sent.push(["approval", button.closest(".approval")?.getAttribute("data-approval") ?? ""]);

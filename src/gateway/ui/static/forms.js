@@ -20,6 +20,17 @@ export function entries(form) {
   });
 }
 
+/** Whether it still says what the page gave it, less the line ends that its kind cannot hold. @param {Control} control */
+function isUntouched(control) {
+  if (control instanceof HTMLSelectElement) {
+    return control.selectedIndex === Math.max([...control.options].findIndex((option) => option.defaultSelected), 0);
+  }
+  if (control instanceof HTMLTextAreaElement) return control.value === control.defaultValue.replace(/\r\n?/g, "\n");
+  if (control.type === "radio") return control.checked && control.defaultChecked;
+  if (control.type === "checkbox") return control.checked === control.defaultChecked;
+  return control.value === control.defaultValue.replace(/[\r\n]/g, "");
+}
+
 /** @param {HTMLFormElement} form */
 export function clearRefusal(form) {
   form.querySelector(".refusal")?.remove();
@@ -116,6 +127,7 @@ async function submit(form, button) {
   const question = form.dataset.confirm;
   if (question && !(await confirmed(`${button?.ariaLabel}?`, question, button?.textContent ?? "Yes"))) return;
   const sent = entries(form);
+  for (const control of controls(form).filter(isUntouched)) sent.push(["untouched", control.name]);
   if (button instanceof HTMLButtonElement && button.name) sent.push([button.name, button.value]);
   clearRefusal(form);
   form.dataset.sending = "true";
