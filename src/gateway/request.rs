@@ -38,6 +38,13 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
     type Rejection = Error;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
+        Self::read(request, false).await
+    }
+}
+
+impl<T: DeserializeOwned> JsonBody<T> {
+    /// Unless it `is_list`, an array is refused: serde would fill a struct from one, by position.
+    pub async fn read(request: Request, is_list: bool) -> Result<Self> {
         let optional = request.method() == http::Method::POST;
         let (head, body) = request.into_parts();
         let bytes = whole(&head.headers, body, MAX_BODY_MIB).await?;
@@ -46,8 +53,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
             serde_json::Deserializer::from_slice(if optional && bytes.trim_ascii().is_empty() { b"{}" } else { bytes });
         let parsed = serde_path_to_error::deserialize(&mut json).map_err(|error| error.to_string());
         let parsed = parsed.and_then(|parsed| json.end().map(|()| Self(parsed)).map_err(|error| error.to_string()));
-        // serde would fill a struct from an array, by position.
-        let is_array = bytes.trim_ascii_start().starts_with(b"[");
+        let is_array = !is_list && bytes.trim_ascii_start().starts_with(b"[");
         let parsed = parsed.and_then(|parsed| if is_array { Err("it must be an object".into()) } else { Ok(parsed) });
         parsed.map_err(|cause| match text::one_line(&text::clip(&cause, 400), 400) {
             cause if cause.contains("recursion limit") => {

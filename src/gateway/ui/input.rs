@@ -50,8 +50,8 @@ pub trait Beside<T> {
 impl<S: Sync> FromRequest<S> for Input {
     type Rejection = Refusal;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self, Refusal> {
-        Ok(Self(JsonBody::from_request(request, state).await?.0))
+    async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
+        Ok(Self(JsonBody::read(request, true).await?.0))
     }
 }
 
