@@ -21,7 +21,7 @@ scene("a catalog entry fills the form, and its missing secret is a click away", 
   await press(page, "Set GITHUB_TOKEN");
   assert.equal(await page.getByLabel("Name").inputValue(), "GITHUB_TOKEN");
   await page.getByLabel("Value").fill("a-made-up-token");
-  await page.keyboard.press("Enter");
+  await press(page, "Save secret");
   await sees(row(page, "github"), "Starts on first use");
   assert.deepEqual((await install.api("GET connectors/github")).missing_secrets, []);
 
