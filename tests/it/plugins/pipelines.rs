@@ -83,6 +83,9 @@ async fn steps_run_side_by_side_and_once_though_two_processes_drive_the_run() {
     let done = other.ok(&format!("POST {path}/resume?wait=true"), Value::Null).await;
     assert_eq!((&done["result"], home.model.requests().len()), (&json!("report"), 3));
 
+    // The slower driver may still hold a step's lease for a moment, to see that the step is done.
+    tokio::join!(one.kill(), other.kill());
+    let one = home.gateway().await;
     home.model.script([says("an aside")]);
     one.say(&format!("/api/sessions/{}", done["steps"][2]["session"].as_str().unwrap()), "and?").await;
     assert_eq!(one.get(&path).await["result"], "report");
