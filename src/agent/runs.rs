@@ -105,10 +105,9 @@ impl Engine {
         text::check_message(input.len())?;
         let (pipeline, models) = tokio::try_join!(Pipeline::load(services, pipeline), services.models())?;
         models.ensure_any()?;
-        let first_steps = pipeline.steps.iter().filter(|step| step.needs.is_empty());
-        if let Some(step) = first_steps
-            .into_iter()
-            .find(|step| step.message(&input, &HashMap::new()).is_ok_and(|text| text.trim().is_empty()))
+        let mut first_steps = pipeline.steps.iter().filter(|step| step.needs.is_empty());
+        if let Some(step) =
+            first_steps.find(|step| step.message(&input, &HashMap::new()).is_ok_and(|text| text.trim().is_empty()))
         {
             return Err(Error::invalid(format_args!(
                 "the input is empty, so the step `{}` would have nothing to do",

@@ -138,9 +138,13 @@ impl Place {
     pub fn holding(&self, name: &str, content: String, unreadable: Option<Error>) -> Found {
         let front =
             unreadable.map_or(Ok(()), Err).and(check_name("skill", name)).and_then(|()| FrontMatter::parse(&content));
-        let location = format!("{}/{name}/{FILE}", self.location);
+        let location = self.locate(name);
         let front = front.map_err(|error| Error { code: Code::InvalidSettings, ..error.within(location) });
         Found { name: name.into(), place: self.clone(), content, front }
+    }
+
+    fn locate(&self, skill: &str) -> String {
+        format!("{}/{skill}/{FILE}", self.location)
     }
 
     /// Every skill in it. A place that cannot be read is a warning, so that it hides no other.
@@ -180,7 +184,7 @@ impl Found {
     }
 
     pub fn location(&self) -> String {
-        format!("{}/{}/{FILE}", self.place.location, self.name)
+        self.place.locate(&self.name)
     }
 
     pub fn standing(&self) -> Standing {
