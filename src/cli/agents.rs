@@ -19,6 +19,7 @@ const TOOLS_HELP: &str = "\
 
 /// List, show and write agents
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 #[command(after_help = "\
 Examples:
   muaz agents create triage --prompt 'You sort new bug reports.'

@@ -20,6 +20,7 @@ const NEW_COMMAND: &str = "description:\ncommand: git log --oneline \"$@\"\n";
 
 /// List and write the REPL's custom slash commands
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 #[command(after_help = "Example:\n  muaz commands edit changes      adds /changes")]
 pub enum Commands {
     /// List the custom commands

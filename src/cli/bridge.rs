@@ -25,6 +25,7 @@ const CONNECT: Duration = Duration::from_secs(10);
 const CALL: Duration = Duration::from_hours(24);
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Serve find_tool and execute_tool over stdio, through the running gateway if there is one
     #[command(after_help = "Example, as the command in an MCP client's config:\n  muaz bridge --client editor")]

@@ -14,6 +14,7 @@ use crate::services::Services;
 use crate::text;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Create the admin and agent tokens, unless they exist
     #[command(after_help = "Example:\n  muaz init && muaz token agent")]
@@ -32,6 +33,7 @@ pub enum Command {
 
 /// Give other programs tokens of their own
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 #[command(after_help = "\
 Examples:
   muaz client add editor files/read_text_file 'notes/*'

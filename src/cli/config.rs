@@ -12,6 +12,7 @@ use crate::settings::{keys, yaml};
 
 /// Show and change the settings
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 #[command(after_help = "\
 Examples:
   muaz config set tools.built_in.edit_file auto

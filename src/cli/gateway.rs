@@ -34,6 +34,7 @@ pub struct Args {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Print a link that signs in to the browser UI, good for 15 minutes
     Link,

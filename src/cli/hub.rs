@@ -67,6 +67,7 @@ struct Children {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Print a token with which an API or MCP client reaches a scope through the hub
     Token {

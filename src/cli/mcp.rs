@@ -14,6 +14,7 @@ use crate::text;
 
 /// Add MCP servers as connectors, and choose the tools that the MCP gateway offers
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 #[command(after_help = "\
 Examples:
   muaz mcp install filesystem ~/notes
@@ -71,6 +72,7 @@ pub enum Command {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Add {
     /// A server that runs as a command
     Stdio {

@@ -10,6 +10,7 @@ use crate::text;
 
 /// List and change model profiles
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 #[command(after_help = "\
 Examples:
   muaz models set main --type anthropic --model claude-sonnet-5-6 --api-key '${ANTHROPIC_API_KEY}'

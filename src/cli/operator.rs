@@ -16,6 +16,7 @@ use crate::services::Services;
 use crate::store::Census;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Write the whole scope to a file
     #[command(after_help = "Example:\n  muaz export backup.jsonl --with-secrets")]
@@ -51,6 +52,7 @@ pub enum Command {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Scopes {
     /// Show each scope with its user's email, its DNS-safe name and its last activity
     List(Format),

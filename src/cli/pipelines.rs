@@ -18,6 +18,7 @@ use crate::text;
 
 /// Run several agents on one input, each step as soon as those it needs are done
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 #[command(after_help = "\
 Examples:
   git diff | muaz pipelines run code-review

@@ -15,6 +15,7 @@ use crate::text;
 
 /// Install and manage plugins, and build registries of them
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 #[command(after_help = "\
 Examples:
   muaz plugins install auto-sde          the `coding` agent, from the registry inside muaz
@@ -42,6 +43,7 @@ pub enum Command {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Manage {
     /// List the plugins, in order of precedence
     List(Format),

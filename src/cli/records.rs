@@ -8,6 +8,7 @@ use crate::store::{Entry, Stream};
 use crate::usage;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// List tool calls, approvals, sign-ins and changes, newest first
     #[command(after_help = "Example:\n  muaz audit --limit 500 --json")]

@@ -11,6 +11,7 @@ use crate::text;
 
 /// Fetch the programs that connectors need, or the model of the semantic ranker
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 #[command(
     after_help = "Examples:\n  muaz runtime install\n  MUAZ_RUNTIME_DIR=/opt/muaz-runtimes muaz runtime install node"
 )]

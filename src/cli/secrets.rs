@@ -14,6 +14,7 @@ use crate::store::Site;
 
 /// Store the values that files refer to as ${NAME}
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 #[command(after_help = "\
 Examples:
   muaz secret set BRAVE_KEY

@@ -11,6 +11,7 @@ use crate::text;
 
 /// List, read and delete sessions. An id may be shortened to its start
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 #[command(after_help = "\
 Examples:
   muaz sessions list

@@ -11,6 +11,7 @@ use crate::{process, text};
 
 /// List, show and write skills
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 #[command(after_help = "\
 Examples:
   muaz skills create release-notes --description 'Drafts release notes from the git log'
