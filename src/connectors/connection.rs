@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use rmcp::model::{
     CallToolRequest, CallToolRequestParams, CancelledNotificationParam, ClientConfig, ClientRequest, GetMeta,
     Implementation, ListToolsRequest, PaginatedRequestParams, ProgressNotificationParam, ProgressToken,
-    ProtocolVersion, SubscriptionFilter,
+    ProtocolVersion, RequestId, RequestMetaObject, SubscriptionFilter,
 };
 use rmcp::service::{
     ClientInitializeError, ClientLifecycleMode, ClientServiceExt, NotificationContext, PeerRequestOptions,
@@ -18,21 +19,35 @@ use rmcp::transport::IntoTransport;
 use rmcp::{ClientHandler, RoleClient, ServiceError};
 use serde_json::{Map, Value};
 use tokio::sync::{Notify, mpsc};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::pipes::Calls;
 use crate::error::{Code, Error, causes, lock};
 use crate::text;
 
 const LONGEST_CALL: Duration = Duration::from_hours(1);
 const MAX_TOOLS: usize = 20_000;
 
-pub struct Connection(RunningService<RoleClient, Listener>);
+pub struct Connection {
+    service: RunningService<RoleClient, Listener>,
+    /// Where a stdio server's calls go.
+    calls: Option<Calls>,
+}
 
 #[derive(Default)]
 struct Listener {
-    progress: Mutex<HashMap<ProgressToken, mpsc::Sender<ProgressNotificationParam>>>,
+    progress: Mutex<HashMap<ProgressToken, Watcher>>,
     tools_changed: Notify,
 }
+
+struct Watcher {
+    heard_at: Instant,
+    relay: Option<mpsc::Sender<ProgressNotificationParam>>,
+}
+
+/// Listens for a call's progress while it lives.
+struct Watching<'a>(&'a Listener, ProgressToken);
 
 /// What the caller of a tool wants besides its result.
 #[derive(Default)]
@@ -51,7 +66,11 @@ pub struct Failure {
 
 impl Connection {
     /// With `legacy`, it goes straight to `initialize`.
-    pub async fn open<E, A>(transport: impl IntoTransport<RoleClient, E, A>, legacy: bool) -> Result<Self, Failure>
+    pub async fn open<E, A>(
+        transport: impl IntoTransport<RoleClient, E, A>,
+        calls: Option<Calls>,
+        legacy: bool,
+    ) -> Result<Self, Failure>
     where
         E: std::error::Error + Send + Sync + 'static,
     {
@@ -59,7 +78,7 @@ impl Connection {
         let either = ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version };
         let opening = Listener::default()
             .serve_with_lifecycle(transport, if legacy { ClientLifecycleMode::Initialize } else { either });
-        Box::pin(opening).await.map(Self).map_err(|error| {
+        Box::pin(opening).await.map(|service| Self { service, calls }).map_err(|error| {
             let challenge =
                 error.auth_challenge().map(String::from).or(error.is_authorization_required().then(String::new));
             let error = match &error {
@@ -76,26 +95,26 @@ impl Connection {
     }
 
     pub fn is_legacy(&self) -> bool {
-        self.0.peer_info().is_none_or(|info| info.protocol_version.has_initialize())
+        self.service.peer_info().is_none_or(|info| info.protocol_version.has_initialize())
     }
 
     pub fn is_closed(&self) -> bool {
-        self.0.is_closed() || self.0.is_transport_closed()
+        self.service.is_closed() || self.service.is_transport_closed()
     }
 
     pub fn close(&self) {
-        self.0.cancellation_token().cancel();
+        self.service.cancellation_token().cancel();
     }
 
     /// The definitions as JSON, so that one that rmcp cannot read does not hide the rest. Never from a cache.
     pub async fn list_tools(&self, timeout: Duration) -> Result<Vec<Value>, Failure> {
         let (mut tools, mut cursor) = (Vec::new(), None);
-        if self.0.peer_info().is_some_and(|info| info.capabilities.tools.is_none()) {
+        if self.service.peer_info().is_some_and(|info| info.capabilities.tools.is_none()) {
             return Ok(tools);
         }
         for _ in 0..MAX_TOOLS {
             let request = ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
-            let sent = self.0.send_request_with_option(
+            let sent = self.service.send_request_with_option(
                 ClientRequest::ListToolsRequest(request),
                 PeerRequestOptions::with_timeout(timeout),
             );
@@ -122,58 +141,104 @@ impl Connection {
         timeout: Duration,
         options: CallOptions,
     ) -> Result<Value, Failure> {
-        let mut request = ClientRequest::CallToolRequest(CallToolRequest::new(
-            CallToolRequestParams::new(name.to_owned()).with_arguments(arguments),
-        ));
+        let mut params = CallToolRequestParams::new(name.to_owned()).with_arguments(arguments);
+        let mut meta = RequestMetaObject::default();
         if let Some(parent) = crate::telemetry::traceparent() {
-            request.get_meta_mut().set_traceparent(parent);
+            meta.set_traceparent(parent);
         }
-        let limits = PeerRequestOptions::with_timeout(timeout)
-            .reset_timeout_on_progress()
-            .with_max_total_timeout(LONGEST_CALL.max(timeout));
-        let handle = self.0.send_request_with_option(request, limits).await?;
-        let (id, token) = (handle.id.clone(), handle.progress_token.clone());
-        let watchers = || lock(&self.0.service().progress);
-        watchers().extend(options.progress.map(|sender| (token.clone(), sender)));
-        let answer = options.stop.run_until_cancelled(handle.await_response()).await;
-        if watchers().contains_key(&token) {
-            // Reports that came with the answer are in tasks that have yet to run.
-            tokio::task::yield_now().await;
-        }
-        watchers().remove(&token);
-        let Some(answer) = answer else {
-            let notice = self.0.notify_cancelled(CancelledNotificationParam::new(Some(id), Some("cancelled".into())));
-            let _ = tokio::time::timeout(Duration::from_millis(500), notice).await;
-            return Err(failed("the call was cancelled").into());
-        };
-        let result = text::to_value(answer?);
-        match result["resultType"].as_str() {
-            Some("input_required") => Err(failed("the tool asks for further input, which muaz cannot give").into()),
-            None | Some("complete") if result["content"].is_array() || result.get("structuredContent").is_some() => {
-                Ok(result)
+        let (id, token, answer) = match &self.calls {
+            Some(calls) => {
+                if let Some(info) = self.service.peer_info().filter(|info| !info.protocol_version.has_initialize()) {
+                    let own = self.service.service().get_info();
+                    meta.set_protocol_version(info.protocol_version.clone());
+                    meta.set_client_info(own.client_info);
+                    meta.set_client_capabilities(own.capabilities);
+                }
+                let sent = calls.send(|id| {
+                    meta.set_progress_token(ProgressToken(RequestId::Number(id)));
+                    params.meta = Some(meta);
+                    params
+                })?;
+                (RequestId::Number(sent.id), ProgressToken(RequestId::Number(sent.id)), sent.answer().left_future())
             }
-            _ => Err(failed("its answer is not a tool's result").into()),
-        }
+            None => {
+                let mut request = ClientRequest::CallToolRequest(CallToolRequest::new(params));
+                *request.get_meta_mut() = meta;
+                let sent =
+                    Box::pin(self.service.send_request_with_option(request, PeerRequestOptions::no_options())).await?;
+                let (id, token) = (sent.id.clone(), sent.progress_token.clone());
+                let answer = async { Ok(text::to_value(sent.await_response().await?)) };
+                (id, token, Box::pin(answer).right_future())
+            }
+        };
+        let relayed = options.progress.is_some();
+        let watching = Watching::begin(self.service.service(), token, options.progress);
+        let cause = tokio::select! {
+            biased;
+            answer = answer => {
+                if relayed {
+                    // Reports that came with the answer are in tasks that have yet to run.
+                    tokio::task::yield_now().await;
+                }
+                return tool_result(answer?);
+            }
+            () = options.stop.cancelled() => "the call was cancelled".into(),
+            limit = watching.run_out(timeout) => format!("it did not answer in {} seconds", limit.as_secs()),
+        };
+        let notice = self.service.notify_cancelled(CancelledNotificationParam::new(Some(id), Some(cause.clone())));
+        let _ = Box::pin(tokio::time::timeout(Duration::from_millis(500), notice)).await;
+        Err(failed(cause).into())
     }
 
     /// Yields each time that the server says its tools have changed.
     pub fn tool_changes(&self) -> BoxStream<'_, ()> {
         let announces = self
-            .0
+            .service
             .peer_info()
             .is_some_and(|info| info.capabilities.tools.as_ref().is_some_and(|tools| tools.list_changed == Some(true)));
         let mut filter = SubscriptionFilter::default();
         filter.tools_list_changed = Some(true);
         // From 2026-07-28 on, notices come only to a subscription.
         let subscription =
-            stream::iter((announces && !self.is_legacy()).then_some(filter)).then(|filter| self.0.listen(filter));
+            stream::iter((announces && !self.is_legacy()).then_some(filter)).then(|filter| self.service.listen(filter));
         let subscribed = subscription.flat_map(|subscription| {
             stream::unfold(subscription.ok(), |subscription| async {
                 let mut subscription = subscription?;
                 subscription.next().await.ok()?.map(|_| ((), Some(subscription)))
             })
         });
-        stream::select(subscribed, stream::repeat(()).then(|()| self.0.service().tools_changed.notified())).boxed()
+        stream::select(subscribed, stream::repeat(()).then(|()| self.service.service().tools_changed.notified()))
+            .boxed()
+    }
+}
+
+impl<'a> Watching<'a> {
+    fn begin(
+        listener: &'a Listener,
+        token: ProgressToken,
+        relay: Option<mpsc::Sender<ProgressNotificationParam>>,
+    ) -> Self {
+        lock(&listener.progress).insert(token.clone(), Watcher { heard_at: Instant::now(), relay });
+        Self(listener, token)
+    }
+
+    /// Ends when the server has been silent for `timeout`, or the call has run too long. Gives the limit that it met.
+    async fn run_out(&self, timeout: Duration) -> Duration {
+        let heard_at = || lock(&self.0.progress)[&self.1].heard_at;
+        let (began, longest) = (heard_at(), LONGEST_CALL.max(timeout));
+        loop {
+            let (deadline, limit) = (heard_at() + timeout, timeout).min((began + longest, longest));
+            if deadline <= Instant::now() {
+                return limit;
+            }
+            tokio::time::sleep_until(deadline).await;
+        }
+    }
+}
+
+impl Drop for Watching<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.progress).remove(&self.1);
     }
 }
 
@@ -185,8 +250,9 @@ impl ClientHandler for Listener {
     }
 
     async fn on_progress(&self, report: ProgressNotificationParam, _: NotificationContext<RoleClient>) {
-        if let Some(watcher) = lock(&self.progress).get(&report.progress_token) {
-            let _ = watcher.try_send(report);
+        if let Some(watcher) = lock(&self.progress).get_mut(&report.progress_token) {
+            watcher.heard_at = Instant::now();
+            let _ = watcher.relay.as_ref().map(|relay| relay.try_send(report).is_ok());
         }
     }
 
@@ -218,6 +284,18 @@ impl From<ServiceError> for Failure {
             error => failed(error),
         };
         Self { error, challenge, fatal }
+    }
+}
+
+fn tool_result(result: Value) -> Result<Value, Failure> {
+    let has_parts = || match result.get("content") {
+        None | Some(Value::Null) => result.get("structuredContent").is_some() || result["isError"].is_boolean(),
+        Some(content) => content.is_array(),
+    };
+    match result["resultType"].as_str() {
+        Some("input_required") => Err(failed("the tool asks for further input, which muaz cannot give").into()),
+        None | Some("complete") if has_parts() => Ok(result),
+        _ => Err(failed("its answer is not a tool's result").into()),
     }
 }
 

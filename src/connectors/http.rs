@@ -40,8 +40,9 @@ pub async fn connect(
     let client =
         Client { inner: egress.client_for(url, reach).await?, url: url.clone().into(), sign_in: sign_in.map(Arc::new) };
     let config = StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers.clone());
-    let open =
-        |legacy| Connection::open(StreamableHttpClientTransport::with_client(client.clone(), config.clone()), legacy);
+    let open = |legacy| {
+        Connection::open(StreamableHttpClientTransport::with_client(client.clone(), config.clone()), None, legacy)
+    };
     let outcome = match open(legacy).await {
         // The server may have been upgraded since, or may answer a request that it does not know with an empty result.
         Err(first) if first.challenge.is_none() => {

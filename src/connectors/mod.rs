@@ -12,6 +12,7 @@ mod known;
 mod launch;
 mod learning;
 pub mod oauth;
+mod pipes;
 mod pool;
 pub mod registry;
 mod runtimes;
@@ -65,7 +66,7 @@ impl Connectors {
     }
 
     pub async fn known(&self) -> Result<Arc<Known>> {
-        let (documents, load) = (&self.services.store.documents, async { Box::pin(Known::load(&self.services)).await });
+        let (documents, load) = (&self.services.store.documents, || Known::load(&self.services));
         match self.known.last().await {
             Some(last) => self.known.get(documents, &last.sources, load).await,
             None => self.known.get(documents, &known::SOURCES, load).await,
@@ -93,14 +94,7 @@ impl Connectors {
         let timeout = entry.connector.as_ref().map_err(Error::clone)?.timeout(CALL_SECS);
         match busy.0.connection.call(&tool.name, arguments, timeout, options).await {
             Ok(result) => Ok(result),
-            Err(mut failure) => {
-                if let Some(server) = busy.0.server.as_ref().filter(|_| failure.fatal) {
-                    failure.error = server.explain(failure.error).await;
-                }
-                let error = self.explain(entry, failure).await;
-                let refused = matches!(error.code, Code::OauthLoginRequired | Code::CredentialMissing);
-                Err(if refused { error } else { error.hint("the call was sent, so the action may have happened") })
-            }
+            Err(failure) => Err(Box::pin(self.explain_call(entry, &busy.0, failure)).await),
         }
     }
 
@@ -129,6 +123,18 @@ impl Connectors {
         }
         // A call may still be running on it; its server ends when the last one lets go.
         slot.take().inspect(|stale| stale.closed.cancel());
+        // Boxed, like all that is rare on a call's path: a future is as large as its largest branch, and gets copied.
+        let live = Box::pin(self.open_for(owner, entry, plan, terms)).await?;
+        Ok((slot.insert(live).busy(), true))
+    }
+
+    async fn open_for(
+        self: &Arc<Self>,
+        owner: &Owner,
+        entry: &Arc<Entry>,
+        plan: Plan,
+        terms: &Terms,
+    ) -> Result<Arc<Live>> {
         let (idle, process) = (
             Duration::from_secs(terms.settings.mcp_idle_timeout_secs.min(1 << 30)),
             matches!(plan, Plan::Stdio { .. }),
@@ -143,7 +149,7 @@ impl Connectors {
             self.remember(entry, &live, tools).await?;
             self.follow_changes(entry.clone(), live.clone());
         }
-        Ok((slot.insert(live).busy(), true))
+        Ok(live)
     }
 
     /// A new connection, and the tools that it lists.
@@ -243,6 +249,15 @@ impl Connectors {
             }
         }
         Ok(runtime.installed(deployment))
+    }
+
+    async fn explain_call(&self, entry: &Entry, live: &Live, mut failure: Failure) -> Error {
+        if let Some(server) = live.server.as_ref().filter(|_| failure.fatal) {
+            failure.error = server.explain(failure.error).await;
+        }
+        let error = self.explain(entry, failure).await;
+        let refused = matches!(error.code, Code::OauthLoginRequired | Code::CredentialMissing);
+        if refused { error } else { error.hint("the call was sent, so the action may have happened") }
     }
 
     /// A failure as the user should read it. A demand for sign-in is noted for the next one.

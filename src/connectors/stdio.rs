@@ -5,11 +5,11 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rmcp::transport::async_rw::AsyncRwTransport;
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 
 use super::connection::{Connection, Failure};
+use super::pipes::Pipes;
 use crate::deployment::Deployment;
 use crate::error::{Error, lock};
 use crate::process::{Allowance, Child};
@@ -45,7 +45,8 @@ impl Server {
                 errors.drain(..excess);
             }
         });
-        let opened = timeout(patience, Connection::open(AsyncRwTransport::new_client(output, input), legacy)).await;
+        let (pipes, calls) = Pipes::new(output, input);
+        let opened = timeout(patience, Connection::open(pipes, Some(calls), legacy)).await;
         match opened.unwrap_or_else(|_| Err(super::pool::too_slow(patience))) {
             Ok(connection) => Ok((connection, server)),
             Err(failure) => Err(Failure { error: server.explain(failure.error).await, ..failure }),

@@ -27,9 +27,13 @@ pub fn visitor() -> Option<Arc<Visitor>> {
 }
 
 /// Wraps every request.
-pub(super) async fn guard(State(app): State<App>, mut request: Request, next: Next) -> Response {
+pub(super) async fn guard<F: Future<Output = Response>>(
+    app: &App,
+    mut request: Request,
+    next: impl FnOnce(Request) -> F,
+) -> Response {
     entrance::secure(match app.receive(&mut request).await {
-        Ok(visitor) => reply::in_error_format(VISITOR.scope(visitor.map(Arc::new), next.run(request)).await).await,
+        Ok(visitor) => reply::in_error_format(VISITOR.scope(visitor.map(Arc::new), next(request)).await).await,
         Err(error) => error.into_response(),
     })
 }
@@ -48,25 +52,29 @@ pub fn authorize(role: Role, path: &str) -> Result<()> {
 
 /// Wraps every route but the public ones, and tells handlers who is calling.
 pub(super) async fn authenticate(State(app): State<App>, mut request: Request, next: Next) -> Result<Response> {
-    let headers = request.headers();
-    let (actor, client) = match (visitor(), app.identify(headers), bearer(headers)) {
-        (Some(visitor), ..) => (visitor.actor(), Some(visitor.client())),
-        (None, Some(actor), _) => (actor, Some(Client::admin())),
-        (None, None, Some(token)) => (Actor::Api, app.mcp.clients.with_token(token).await?),
-        (None, None, None) => (Actor::Anonymous, None),
-    };
-    let client = client.ok_or_else(|| {
-        Code::Unauthorized
-            .error("send a token that has not been revoked, as `Authorization: Bearer TOKEN`")
-            .hint("`muaz token NAME` prints one")
-    })?;
-    authorize(client.role, request.uri().path())?;
+    let (actor, client) = app.caller(request.headers(), request.uri().path()).await?;
     request.extensions_mut().insert(actor);
     request.extensions_mut().insert(client);
     Ok(next.run(request).await)
 }
 
 impl Shared {
+    /// Who is calling, if they may have this path.
+    pub(super) async fn caller(&self, headers: &HeaderMap, path: &str) -> Result<(Actor, Arc<Client>)> {
+        let (actor, client) = match (visitor(), self.identify(headers), bearer(headers)) {
+            (Some(visitor), ..) => (visitor.actor(), Some(visitor.client())),
+            (None, Some(actor), _) => (actor, Some(Client::admin())),
+            (None, None, Some(token)) => (Actor::Api, self.mcp.clients.with_token(token).await?),
+            (None, None, None) => (Actor::Anonymous, None),
+        };
+        let client = client.ok_or_else(|| {
+            Code::Unauthorized
+                .error("send a token that has not been revoked, as `Authorization: Bearer TOKEN`")
+                .hint("`muaz token NAME` prints one")
+        })?;
+        authorize(client.role, path).map(|()| (actor, client))
+    }
+
     /// Only the admin is known here.
     pub(super) fn identify(&self, headers: &HeaderMap) -> Option<Actor> {
         if let Some(visitor) = visitor() {
@@ -110,7 +118,7 @@ impl Shared {
         if bearer(request.headers()).is_some_and(|token| self.credentials.is_token(token)) {
             return Ok(None);
         }
-        Ok(self.sign_in.person(request.headers()).await?.map(|(_, visitor)| visitor))
+        Ok(Box::pin(self.sign_in.person(request.headers())).await?.map(|(_, visitor)| visitor))
     }
 
     /// Stores what the operator's commands need to know of a hub's user, without holding up the request.

@@ -1,20 +1,22 @@
 //! `/mcp` and `/mcp/direct`. No process keeps a session, so any process of the scope can take any request.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use axum::body::Body;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodRouter, post};
-use axum::{Extension, Router};
-
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue};
 use rmcp::RoleServer;
-use rmcp::model::RequestId;
+use rmcp::model::{ProtocolVersion, RequestId, RequestMetaObject, ServerJsonRpcMessage, ServerResult};
 use rmcp::service::RequestContext;
+use rmcp::transport::common::http_header::{EVENT_STREAM_MIME_TYPE, JSON_MIME_TYPE};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
@@ -22,9 +24,11 @@ use super::{App, request};
 use crate::connectors::{CallOptions, Tool};
 use crate::error::{Code, Error, Result, lock};
 use crate::mcp_gateway::clients::Client;
-use crate::mcp_gateway::{Backend, Caller, Handler, the_two_tools};
+use crate::mcp_gateway::{Backend, Caller, Handler, reply, the_two_tools};
+use crate::{telemetry, text};
 
 const SESSION: &str = "mcp-session-id";
+const VERSION: &str = "mcp-protocol-version";
 const MAX_MESSAGE_MIB: usize = 16;
 
 /// The calls that are running in sessions. There, a notice cancels one, and a lost connection does not.
@@ -41,59 +45,150 @@ struct Endpoint {
 /// The little of a message that is needed before rmcp reads it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Envelope {
-    method: String,
-    params: Params,
+struct Envelope<'a> {
+    jsonrpc: &'a str,
+    id: Option<RequestId>,
+    #[serde(borrow)]
+    method: Cow<'a, str>,
+    #[serde(borrow)]
+    params: Params<'a>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Params {
+struct Params<'a> {
     request_id: Option<RequestId>,
     name: Option<String>,
+    #[serde(borrow)]
+    arguments: Option<&'a RawValue>,
+    #[serde(rename = "_meta")]
+    meta: Option<RequestMetaObject>,
 }
 
-pub fn router(app: &App) -> Router<App> {
-    Router::new().route("/mcp", endpoint(app, false)).route("/mcp/direct", endpoint(app, true))
+pub async fn serve(app: &App, client: Arc<Client>, direct: bool, request: Request) -> Result<Response> {
+    let session = request.headers().get(SESSION).map(|id| id.to_str().unwrap_or_default().to_owned());
+    if let Some(id) = &session
+        && !app.mcp.selections.is_session(&client, id).await?
+    {
+        return Err(Error::not_found("there is no such MCP session").hint("initialize again, without its id"));
+    }
+    let (head, body) = request.into_parts();
+    let body = request::whole(&head.headers, body, MAX_MESSAGE_MIB).await?;
+    let (endpoint, caller) = (Endpoint { app: app.clone(), direct, called: None }, Caller { client, session });
+    let envelope: Envelope = serde_json::from_slice(&body).unwrap_or_default();
+    match envelope.plain_call(&head.headers).filter(|_| caller.session.is_some()) {
+        Some((id, name, arguments)) => endpoint.answer(caller, id, name, arguments).await,
+        None => {
+            let Envelope { method, params: Params { request_id, name, .. }, .. } = envelope;
+            let method = method.into_owned();
+            if let Some(call) = caller.session.clone().zip(request_id).filter(|_| method == "notifications/cancelled") {
+                app.running.calls().get(&call).inspect(|stop| stop.cancel());
+            }
+            let request = Request::from_parts(head, body.into());
+            Box::pin(endpoint.pass_to_rmcp(caller, method == "initialize", name, request)).await
+        }
+    }
 }
 
-fn endpoint(app: &App, direct: bool) -> MethodRouter<App> {
-    let app = app.clone();
-    post(async move |Extension(client): Extension<Arc<Client>>, request: Request| -> Result<Response> {
-        let selections = &app.mcp.selections;
-        let session = request.headers().get(SESSION).map(|id| id.to_str().unwrap_or_default().to_owned());
-        if let Some(id) = &session
-            && !selections.is_session(&client, id).await?
-        {
-            return Err(Error::not_found("there is no such MCP session").hint("initialize again, without its id"));
-        }
-        let (mut head, body) = request.into_parts();
-        let body = request::whole(&head.headers, body, MAX_MESSAGE_MIB).await?;
-        let Envelope { method, params } = serde_json::from_slice(&body).unwrap_or_default();
-        if let Some(call) = session.clone().zip(params.request_id).filter(|_| method == "notifications/cancelled") {
-            app.running.calls().get(&call).inspect(|stop| stop.cancel());
-        }
-        let begun = if method == "initialize" { selections.new_session(&client).await?.parse().ok() } else { None };
-        let called = match params.name.filter(|_| direct && session.is_none()) {
-            Some(name) => app.mcp.tool(&client, &name).await?,
-            None => None,
+impl Envelope<'_> {
+    /// Most messages are a call that wants only its result. Anything else or amiss is for rmcp, which starts a whole
+    /// service for each request.
+    fn plain_call(&self, headers: &HeaderMap) -> Option<(RequestId, String, Map<String, Value>)> {
+        let only = |name: &str| {
+            let mut values = headers.get_all(name).into_iter();
+            values.next().filter(|_| values.next().is_none())?.to_str().ok()
         };
-        let endpoint = Endpoint { app: app.clone(), direct, called };
+        let has_sessions = |version: &str| {
+            ProtocolVersion::KNOWN_VERSIONS.iter().any(|known| known.as_str() == version && known.has_initialize())
+        };
+        let asks_more = |meta: &RequestMetaObject| {
+            meta.get_progress_token().is_some() || meta.get_traceparent().is_some() || meta.protocol_version().is_some()
+        };
+        let plain = (self.jsonrpc, &*self.method) == ("2.0", "tools/call")
+            && !self.params.meta.as_ref().is_some_and(asks_more)
+            && only(ACCEPT.as_str())?.split(',').map(str::trim).eq([JSON_MIME_TYPE, EVENT_STREAM_MIME_TYPE])
+            && only(CONTENT_TYPE.as_str())? == JSON_MIME_TYPE
+            && has_sessions(only(VERSION)?)
+            && only(SESSION).is_some();
+        let arguments = self.params.arguments.map_or("{}", RawValue::get);
+        plain.then(|| Some((self.id.clone()?, self.params.name.clone()?, serde_json::from_str(arguments).ok()?)))?
+    }
+}
+
+impl Endpoint {
+    async fn answer(
+        self,
+        caller: Caller,
+        id: RequestId,
+        name: String,
+        arguments: Map<String, Value>,
+    ) -> Result<Response> {
+        let call = async move {
+            let outcome = self.run(&caller, &id, &name, arguments, CallOptions::default()).await;
+            text::to_json(&match reply(outcome).map(ServerResult::CallToolResult) {
+                Ok(mut result) => {
+                    result.strip_result_type_for_legacy_peer();
+                    result.strip_non_object_output_for_legacy_peer();
+                    ServerJsonRpcMessage::response(result, id)
+                }
+                Err(error) => ServerJsonRpcMessage::error(error, Some(id)),
+            })
+        };
+        // A task of its own, since in a session it outlives its connection.
+        let body = tokio::spawn(telemetry::carry(Box::pin(call))).await.map_err(|error| Code::Internal.error(error))?;
+        Ok(([(CONTENT_TYPE, HeaderValue::from_static(JSON_MIME_TYPE))], Body::from(body)).into_response())
+    }
+
+    async fn pass_to_rmcp(
+        mut self,
+        caller: Caller,
+        begins: bool,
+        name: Option<String>,
+        mut request: Request,
+    ) -> Result<Response> {
+        let mcp = self.app.mcp.clone();
+        let begun = if begins { mcp.selections.new_session(&caller.client).await?.parse().ok() } else { None };
+        if let Some(name) = name.filter(|_| self.direct && caller.session.is_none()) {
+            self.called = mcp.tool(&caller.client, &name).await?;
+        }
         // Host and Origin have been checked, as for every route.
         let config = StreamableHttpServerConfig::default()
             .with_legacy_session_mode(false)
             .with_json_response(true)
             .with_max_request_body_bytes(MAX_MESSAGE_MIB << 20)
             .disable_allowed_hosts();
-        let handler = move || Ok(Handler(endpoint.clone()));
+        let handler = move || Ok(Handler(self.clone()));
         let service = StreamableHttpService::new(handler, Arc::new(NeverSessionManager::default()), config);
-        head.extensions.insert(Caller { client, session });
-        let mut response = Box::pin(service.handle(Request::from_parts(head, Body::from(body)))).await.into_response();
+        request.extensions_mut().insert(caller);
+        telemetry::suspend(request.extensions_mut());
+        let mut response = service.handle(request).await.into_response();
         if let Some(id) = begun.filter(|_| response.status().is_success()) {
             response.headers_mut().insert(SESSION, id);
         }
         Ok(response)
-    })
+    }
+
+    async fn run(
+        &self,
+        caller: &Caller,
+        id: &RequestId,
+        name: &str,
+        arguments: Map<String, Value>,
+        mut options: CallOptions,
+    ) -> Result<Value> {
+        let (app, _held) = (&self.app, self.app.engine.hold()?);
+        let call = caller.session.clone().map(|session| (session, id.clone()));
+        if let Some(call) = &call {
+            options.stop = CancellationToken::new();
+            app.running.calls().insert(call.clone(), options.stop.clone());
+        }
+        let outcome = match self.direct {
+            true => app.mcp.call_direct(caller, name, arguments, options).await,
+            false => app.mcp.call(caller, name, arguments, options).await,
+        };
+        call.and_then(|call| app.running.calls().remove(&call));
+        outcome
+    }
 }
 
 impl Backend for Endpoint {
@@ -115,20 +210,9 @@ impl Backend for Endpoint {
         context: &RequestContext<RoleServer>,
         name: &str,
         arguments: Map<String, Value>,
-        mut options: CallOptions,
+        options: CallOptions,
     ) -> Result<Value> {
-        let (app, caller, _held) = (&self.app, caller(context)?, self.app.engine.hold()?);
-        let call = caller.session.clone().map(|session| (session, context.id.clone()));
-        if let Some(call) = &call {
-            options.stop = CancellationToken::new();
-            app.running.calls().insert(call.clone(), options.stop.clone());
-        }
-        let outcome = match self.direct {
-            true => app.mcp.call_direct(caller, name, arguments, options).await,
-            false => app.mcp.call(caller, name, arguments, options).await,
-        };
-        call.and_then(|call| app.running.calls().remove(&call));
-        outcome
+        self.run(caller(context)?, &context.id, name, arguments, options).await
     }
 
     fn is_direct(&self) -> bool {

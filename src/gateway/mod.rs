@@ -9,6 +9,7 @@ mod openai;
 mod presence;
 mod reply;
 mod request;
+mod routes;
 pub(crate) mod server;
 mod tenant;
 mod ui;
@@ -18,10 +19,6 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use axum::extract::State;
-use axum::routing::get;
-use axum::{Json, Router, middleware};
-use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::time::sleep;
 
@@ -31,11 +28,10 @@ pub use self::presence::{Presence, reachable};
 use self::server::Stop;
 pub use self::tenant::serve_hub;
 use crate::agent::Engine;
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Result};
 use crate::identity::SignIn;
 use crate::mcp_gateway::McpGateway;
 use crate::services::Services;
-use crate::telemetry;
 
 /// An idle gateway learns of a purge within this. No write depends on it.
 const PURGE_POLL: Duration = Duration::from_secs(5);
@@ -86,7 +82,7 @@ impl Gateway {
                 let _ = app.services.store.check().await;
             }
         };
-        server::serve(listener, router(&app), app.lifetime(stop, watch)).await
+        server::serve(listener, routes::connections(&app), app.lifetime(stop, watch)).await
     }
 }
 
@@ -121,31 +117,6 @@ impl Shared {
         }
         outcome
     }
-}
-
-fn router(app: &App) -> Router {
-    let private = api::router()
-        .merge(openai::router())
-        .merge(mcp::router(app))
-        .route("/metrics", get(telemetry::metrics))
-        .route_layer(middleware::from_fn_with_state(app.clone(), access::authenticate));
-    let routes = Router::new()
-        .route("/healthz", get(server::liveness))
-        .route("/readyz", get(ready))
-        .merge(private)
-        .merge(ui::router())
-        .fallback(async || Error::not_found("there is no such route"))
-        .with_state(app.clone());
-    let routes = telemetry::name_routes(routes);
-    // Outside the routes, since it may change the path that they match.
-    telemetry::observe(
-        Router::new().fallback_service(routes).layer(middleware::from_fn_with_state(app.clone(), access::guard)),
-    )
-}
-
-async fn ready(State(app): State<App>) -> Result<Json<Value>> {
-    app.engine.ensure_open()?;
-    server::readiness(app.services.store.check().await)
 }
 
 async fn retain(engine: &Engine) -> Result<()> {

@@ -1,11 +1,20 @@
 //! Connections: accepting them, timing out the idle, and letting responses finish at the end.
 
+use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use axum::body::Body;
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
@@ -26,7 +35,7 @@ const WANTED_DESCRIPTORS: u64 = 65_536;
 
 /// Serves HTTP on connections, however they came.
 pub struct Connections {
-    router: Router,
+    respond: Arc<dyn Fn(Request) -> BoxFuture<'static, Response> + Send + Sync>,
     http: http1::Builder,
     open: GracefulShutdown,
 }
@@ -59,8 +68,7 @@ pub async fn listen(host: &str, port: u16) -> Result<(TcpListener, SocketAddr)> 
 }
 
 /// Serves until `lifetime` ends, and gives its outcome.
-pub async fn serve<T>(listener: TcpListener, router: Router, lifetime: impl Future<Output = T>) -> T {
-    let connections = Connections::new(router);
+pub async fn serve<T>(listener: TcpListener, connections: Connections, lifetime: impl Future<Output = T>) -> T {
     let accept = async {
         loop {
             match listener.accept().await {
@@ -80,6 +88,10 @@ pub async fn serve<T>(listener: TcpListener, router: Router, lifetime: impl Futu
     outcome
 }
 
+pub fn through(router: &Router, request: Request) -> BoxFuture<'static, Response> {
+    TowerToHyperService::new(router.clone()).call(request).map(IntoResponse::into_response).boxed()
+}
+
 /// The answer to `/readyz`, from whether the store answers.
 pub fn readiness(store: Result<()>) -> Result<Json<Value>> {
     // Anyone may ask, so the cause goes to the log.
@@ -94,17 +106,20 @@ pub async fn liveness() -> Json<Value> {
 }
 
 impl Connections {
-    pub fn new(router: Router) -> Self {
+    pub fn new(respond: impl Fn(Request) -> BoxFuture<'static, Response> + Send + Sync + 'static) -> Self {
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
-        Self { router, http, open: GracefulShutdown::new() }
+        Self { respond: Arc::new(respond), http, open: GracefulShutdown::new() }
     }
 
     pub fn serve<S>(&self, socket: S) -> impl Future<Output = hyper::Result<()>> + Send + use<S>
     where
         S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
     {
-        self.open.watch(self.http.serve_connection(TokioIo::new(socket), TowerToHyperService::new(self.router.clone())))
+        let respond = self.respond.clone();
+        let service =
+            service_fn(move |request: Request<Incoming>| respond(request.map(Body::new)).map(Ok::<_, Infallible>));
+        self.open.watch(self.http.serve_connection(TokioIo::new(socket), service))
     }
 
     pub async fn finish(self) {

@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::server::{Connections, Stop};
-use super::{App, Credentials, Shared, router};
+use super::{App, Credentials, Shared, routes};
 use crate::deployment::Limits;
 use crate::error::{Code, Result};
 use crate::process::channel::Channel;
@@ -31,7 +31,7 @@ pub async fn serve_hub(services: Arc<Services>, limits: Limits) -> Result<()> {
     let channel = Channel::to_hub().map_err(|error| Code::Io.error(format_args!("cannot reach the hub: {error}")))?;
     let credentials = Credentials::load(&services).await?;
     let (app, stop) = (Shared::new(services, credentials, false), Stop::listen()?);
-    let (connections, dismissed) = (Connections::new(router(&app)), CancellationToken::new());
+    let (connections, dismissed) = (routes::connections(&app), CancellationToken::new());
     let count = watch::Sender::new(Count::default());
     let accept = async {
         accept(&app, &channel, &connections, &count).await;

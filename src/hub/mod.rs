@@ -10,7 +10,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use axum::middleware::{self, Next};
+
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
@@ -27,7 +27,7 @@ use crate::deployment::{Deployment, Scope, StoreLocation};
 use crate::error::{Code, Result};
 use crate::gateway::access::authorize;
 use crate::gateway::entrance::{self, Entrance};
-use crate::gateway::server::{self, Stop};
+use crate::gateway::server::{self, Connections, Stop};
 use crate::identity::record::Record;
 use crate::identity::{HubToken, SignIn, Visitor, bearer, is_secret};
 use crate::services::Services;
@@ -112,27 +112,27 @@ impl Hub {
             };
             tokio::select! { () = drained => {}, () = stop.insisted() => {} }
         };
-        server::serve(listener, router(&app), lifetime).await;
+        server::serve(listener, connections(&app), lifetime).await;
         Ok(())
     }
 }
 
-fn router(app: &App) -> Router {
+fn connections(app: &App) -> Connections {
     let routes = Router::new()
         .route("/healthz", get(server::liveness))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
         .fallback(pass_on)
         .with_state(app.clone());
-    let routes = telemetry::name_routes(routes);
-    // Outside the routes, since it may change the path that they match.
-    telemetry::observe(Router::new().fallback_service(routes).layer(middleware::from_fn_with_state(app.clone(), guard)))
-}
-
-async fn guard(State(app): State<App>, mut request: Request, next: Next) -> Response {
-    entrance::secure(match app.entrance.admit(&mut request) {
-        Ok(()) => next.run(request).await,
-        Err(error) => error.into_response(),
+    let (app, routes) = (app.clone(), telemetry::name_routes(routes));
+    Connections::new(move |request| {
+        let (app, routes) = (app.clone(), routes.clone());
+        Box::pin(telemetry::observe(request, async move |mut request| {
+            entrance::secure(match app.entrance.admit(&mut request) {
+                Ok(()) => server::through(&routes, request).await,
+                Err(error) => error.into_response(),
+            })
+        }))
     })
 }
 

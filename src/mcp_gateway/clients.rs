@@ -201,7 +201,7 @@ impl Clients {
     }
 
     async fn all(&self) -> Result<Arc<Vec<Arc<Client>>>> {
-        let read = async { parse(&self.services.bytes(DOCUMENT).await?) };
+        let read = || async { parse(&self.services.bytes(DOCUMENT).await?) };
         self.all.get(&self.services.store.documents, &[DOCUMENT], read).await
     }
 

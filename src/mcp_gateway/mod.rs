@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use self::clients::{Client, Clients};
-pub use self::protocol::{Backend, Handler, the_two_tools};
+pub use self::protocol::{Backend, Handler, reply, the_two_tools};
 use self::selection::{LIFETIME_SECS, Selections};
 use crate::audit::{Actor, Audit};
 use crate::connectors::{CallOptions, Known, Owner, Terms, Tool};
@@ -88,7 +88,7 @@ impl McpGateway {
     ) -> Result<Value> {
         match name {
             FIND => {
-                let found = self.find(caller, arguments).await;
+                let found = Box::pin(self.find(caller, arguments)).await;
                 let word = found.as_ref().map(|found| found["status"].as_str().unwrap_or_default());
                 self.record(caller, "find", "", word).await;
                 found.map(|found| {
@@ -190,7 +190,7 @@ impl McpGateway {
     }
 
     async fn view(&self, client: &Client) -> Result<Arc<View>> {
-        let read = async { Ok(Terms { settings: self.services.settings().await?, dir: None }) };
+        let read = || async { Ok(Terms { settings: self.services.settings().await?, dir: None }) };
         let terms = self.terms.get(&self.services.store.documents, &[config::FILE], read);
         let (known, terms) = tokio::try_join!(self.finder.connectors.known(), terms)?;
         let mut views = lock(&self.views);

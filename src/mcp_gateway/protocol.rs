@@ -89,20 +89,24 @@ impl<B: Backend> ServerHandler for Handler<B> {
         let call = Box::pin(self.0.call(&context, &request.name, request.arguments.unwrap_or_default(), options));
         let served = context.extensions.get::<http::request::Parts>().map(|head| &head.extensions);
         let call = crate::telemetry::resume(served, context.meta.get_traceparent(), call);
-        let result = tokio::join!(call, relay).0.and_then(|result| {
-            serde_json::from_value::<CallToolResult>(result)
-                .map_err(|error| Code::ConnectorFailed.error(format_args!("its result is malformed: {error}")))
-        });
-        match result {
-            Ok(mut result) => {
-                result.result_type = Some(ResultType::COMPLETE);
-                Ok(result.into())
-            }
-            Err(error) if error.code == Code::UnknownTool => Err(ErrorData::invalid_params(error.to_string(), None)),
-            Err(error) => {
-                Ok(CallToolResult::error(vec![ContentBlock::text(format!("{}: {error}", text::spelling(error.code)))])
-                    .into())
-            }
+        reply(tokio::join!(call, relay).0).map(Into::into)
+    }
+}
+
+/// How a call ended, as its client is told. A failure is a result that a model can read, unless there is no such tool.
+pub fn reply(outcome: Result<Value>) -> Result<CallToolResult, ErrorData> {
+    let result = outcome.and_then(|result| {
+        serde_json::from_value::<CallToolResult>(result)
+            .map_err(|error| Code::ConnectorFailed.error(format_args!("its result is malformed: {error}")))
+    });
+    match result {
+        Ok(mut result) => {
+            result.result_type = Some(ResultType::COMPLETE);
+            Ok(result)
+        }
+        Err(error) if error.code == Code::UnknownTool => Err(ErrorData::invalid_params(error.to_string(), None)),
+        Err(error) => {
+            Ok(CallToolResult::error(vec![ContentBlock::text(format!("{}: {error}", text::spelling(error.code)))]))
         }
     }
 }

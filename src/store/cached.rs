@@ -23,17 +23,17 @@ impl<T> Cached<T> {
     }
 
     /// The store is asked every time, so the value is never older than the call.
-    pub async fn get(
+    pub async fn get<F: Future<Output = Result<T>>>(
         &self,
         documents: &Documents,
         sources: &[impl AsRef<str>],
-        make: impl Future<Output = Result<T>>,
+        make: impl FnOnce() -> F,
     ) -> Result<Arc<T>> {
         let stamps = try_join_all(sources.iter().map(|path| documents.port.stamp(path.as_ref()))).await?;
         let mut cached = self.0.lock().await;
         match &*cached {
             Some((known, value)) if *known == stamps => Ok(value.clone()),
-            _ => Ok(cached.insert((stamps, Arc::new(make.await?))).1.clone()),
+            _ => Ok(cached.insert((stamps, Arc::new(Box::pin(make()).await?))).1.clone()),
         }
     }
 }

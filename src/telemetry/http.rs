@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use axum::Router;
 use axum::body::{Body, HttpBody};
 use axum::extract::{MatchedPath, Request};
-use axum::middleware::{self, Next};
+use axum::middleware::{self};
 use axum::response::{IntoResponse, Response};
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, header};
 use http_body_util::BodyExt;
@@ -27,20 +27,18 @@ static REQUESTS: Histogram = Histogram::seconds("http.server.request.duration", 
 struct Serving {
     id: HeaderValue,
     /// The pattern, since a path itself may hold a user's file name.
-    route: OnceLock<MatchedPath>,
+    route: OnceLock<String>,
 }
 
-/// For the outermost router.
-pub fn observe(router: Router) -> Router {
-    router.layer(middleware::from_fn(serve))
+/// Gives the current request its route's pattern.
+pub fn name_route(pattern: &str) {
+    serving().inspect(|serving| _ = serving.route.get_or_init(|| pattern.into()));
 }
 
-/// For the router that has the routes.
+/// Does so for each of a router's routes.
 pub fn name_routes<S: Clone + Send + Sync + 'static>(router: Router<S>) -> Router<S> {
     router.route_layer(middleware::map_request(async |request: Request| {
-        if let (Some(serving), Some(route)) = (serving(), request.extensions().get::<MatchedPath>()) {
-            serving.route.get_or_init(|| route.clone());
-        }
+        request.extensions().get::<MatchedPath>().inspect(|route| name_route(route.as_str()));
         request
     }))
 }
@@ -50,7 +48,8 @@ pub async fn metrics() -> Response {
     ([(header::CONTENT_TYPE, CONTENT_TYPE)], measures::scrape()).into_response()
 }
 
-async fn serve(mut request: Request, next: Next) -> Response {
+/// Wraps every request.
+pub async fn observe<F: Future<Output = Response>>(request: Request, next: impl FnOnce(Request) -> F) -> Response {
     let serving = Arc::new(Serving { id: id_for(request.headers()), route: OnceLock::new() });
     let method = METHODS.into_iter().find(|known| request.method() == *known).unwrap_or("_OTHER");
     let mut operation = {
@@ -64,10 +63,9 @@ async fn serve(mut request: Request, next: Next) -> Response {
         }
     };
     operation.note("muaz.request.id", || serving.id.to_str().unwrap_or_default().to_owned());
-    request.extensions_mut().insert(operation.context.clone());
-    let mut response = operation.within(next.run(request)).await;
+    let mut response = operation.within(next(request)).await;
 
-    let (status, route) = (response.status(), serving.route.get().map(MatchedPath::as_str));
+    let (status, route) = (response.status(), serving.route.get().map(String::as_str));
     if let Some(route) = route {
         operation.labels.push(("http.route", route.to_owned().into()));
         if operation.has_span {
@@ -108,6 +106,11 @@ fn continuing(context: Context, traceparent: Option<&str>) -> Context {
     TraceContextPropagator::new().extract_with_context(&context, &carrier)
 }
 
+/// Lets [`resume`] find the current request in its extensions.
+pub fn suspend(request: &mut Extensions) {
+    request.insert(Context::current());
+}
+
 /// Takes a request up again in a task that a library started. A `traceparent` in the message itself comes first.
 pub fn resume<F: Future>(
     request: Option<&Extensions>,
@@ -135,6 +138,7 @@ pub fn trace_id() -> Option<String> {
 
 /// The current span as a parent; or the caller's own, where this process exports none.
 pub fn traceparent() -> Option<String> {
+    trace_id()?;
     let mut carrier = HashMap::new();
     TraceContextPropagator::new().inject(&mut carrier);
     carrier.remove(TRACEPARENT)

@@ -13,7 +13,9 @@ use opentelemetry::trace::{FutureExt, SpanKind};
 use uuid::Uuid;
 
 pub use self::export::{configure, finish, follow};
-pub use self::http::{metrics, name_routes, observe, propagate, request_id, resume, trace_id, traceparent};
+pub use self::http::{
+    metrics, name_route, name_routes, observe, propagate, request_id, resume, suspend, trace_id, traceparent,
+};
 pub use self::measures::{Counter, Gauge, Histogram};
 pub use self::operation::Operation;
 use crate::error::Result;

@@ -1,7 +1,10 @@
 //! `audit/audit.jsonl` and `audit/usage.jsonl`. A cursor is a byte offset.
 
+use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -9,31 +12,62 @@ use uuid::Uuid;
 
 use super::files::{self, Lock};
 use super::lines::{self, Backwards};
-use crate::error::{IoContext, Result, blocking};
+use crate::error::{IoContext, Result, blocking, lock};
 use crate::store::journal::JournalPort;
 use crate::store::{Page, Stream, bad_cursor};
 
 const SHORT: usize = 4096;
+/// A file that has been rotated or removed is noticed within this.
+const KEPT_OPEN: Duration = Duration::from_millis(10);
 
-pub struct Files(pub Arc<Path>);
+pub struct Files {
+    root: Arc<Path>,
+    last: Mutex<Option<Opened>>,
+}
+
+/// The file that was last appended to.
+struct Opened {
+    stream: Stream,
+    file: File,
+    at: Instant,
+    /// Where the last append ended.
+    end: u64,
+}
 
 pub fn path(root: &Path, stream: Stream) -> PathBuf {
     root.join(format!("audit/{}.jsonl", stream.name()))
+}
+
+impl Files {
+    pub fn new(root: Arc<Path>) -> Self {
+        Self { root, last: Mutex::default() }
+    }
+
+    /// `None` if the file is not there, or someone else is writing it.
+    fn append_in_place(&self, stream: Stream, text: &[u8]) -> Option<io::Result<()>> {
+        let mut last = lock(&self.last);
+        let recent = last.take().filter(|last| last.stream == stream && last.at.elapsed() < KEPT_OPEN);
+        let Opened { file, end, .. } = last.insert(recent.or_else(|| {
+            let file = lines::for_appending().open(path(&self.root, stream)).ok()?;
+            Some(Opened { stream, file, at: Instant::now(), end: 0 })
+        })?);
+        file.try_lock().ok()?;
+        let written = lines::append_after(file, *end, text).map(|now| *end = now);
+        Some(written.and(file.unlock()))
+    }
 }
 
 #[async_trait]
 impl JournalPort for Files {
     /// Made in place unless it is long or must wait: it is not synced, and takes less than a change of thread.
     async fn append(&self, stream: Stream, entries: Vec<(Uuid, Bytes)>) -> Result<()> {
-        let path = path(&self.0, stream);
         let text = entries.iter().flat_map(|(_, entry)| [entry, &b"\n"[..]]).collect::<Vec<_>>().concat();
-        if let Ok(file) = lines::for_appending().open(&path).map(Lock)
-            && text.len() <= SHORT
-            && file.0.try_lock().is_ok()
+        if text.len() <= SHORT
+            && let Some(written) = self.append_in_place(stream, &text)
         {
-            return lines::append(&file.0, text).at("write", &path);
+            return written.or_else(|error| Err(error).at("write", path(&self.root, stream)));
         }
-        let dir = self.0.join("audit");
+        let (dir, path) = (self.root.join("audit"), path(&self.root, stream));
         blocking(move || {
             files::create_dir(&dir)?;
             let file = Lock(lines::for_appending().create(true).open(&path).at("open", &path)?);
@@ -44,7 +78,7 @@ impl JournalPort for Files {
     }
 
     async fn newest(&self, stream: Stream, cursor: Option<&str>, limit: usize) -> Result<Page<Bytes>> {
-        let path = path(&self.0, stream);
+        let path = path(&self.root, stream);
         let before = cursor.map_or(Ok(u64::MAX), str::parse).map_err(|_| bad_cursor())?;
         blocking(move || {
             let Some(file) = files::open(&path)? else { return Ok(Page { items: Vec::new(), next: None }) };

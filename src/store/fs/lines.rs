@@ -1,7 +1,8 @@
 //! Files of one record a line, which a crash may have torn.
 
+use std::borrow::Cow;
 use std::fs::{File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 
 const BLOCK: u64 = 32 << 10;
@@ -13,15 +14,18 @@ pub fn for_appending() -> OpenOptions {
 }
 
 /// Appends whole lines, first closing any fragment so that nothing is glued to it.
-pub fn append(mut file: &File, mut lines: Vec<u8>) -> io::Result<()> {
-    let mut last = [b'\n'];
-    if let Some(at) = file.metadata()?.len().checked_sub(1) {
-        file.read_exact_at(&mut last, at)?;
+pub fn append(file: &File, lines: Vec<u8>) -> io::Result<()> {
+    append_after(file, 0, &lines).map(drop)
+}
+
+/// The same, where a whole line is known to end at `whole`. Gives the file's new length.
+pub fn append_after(mut file: &File, whole: u64, lines: &[u8]) -> io::Result<u64> {
+    let (length, mut last) = (file.seek(SeekFrom::End(0))?, [b'\n']);
+    if length != whole && length > 0 {
+        file.read_exact_at(&mut last, length - 1)?;
     }
-    if last != [b'\n'] {
-        lines.insert(0, b'\n');
-    }
-    file.write_all(&lines)
+    let lines = if last == [b'\n'] { Cow::from(lines) } else { [b"\n", lines].concat().into() };
+    file.write_all(&lines).map(|()| length + lines.len() as u64)
 }
 
 /// A line without white space, or the NULs that a power cut can leave before it.

@@ -37,7 +37,7 @@ pub(super) fn open(base: &Path, scope: &Scope) -> Result<Backend> {
         secret_records: Arc::new(JsonFile { root: root.clone(), name: SECRETS }),
         keychain_names: Arc::new(JsonFile { root: root.clone(), name: KEYCHAIN }),
         sessions: Arc::new(sessions::Logs::new(&root)),
-        journal: Arc::new(journal::Files(root.clone())),
+        journal: Arc::new(journal::Files::new(root.clone())),
         sweeper: Arc::new(Layout(root)),
     })
 }

@@ -1,0 +1,210 @@
+//! A stdio server's pipes. Calls of tools and their results go straight through, and rmcp gets every other message.
+//!
+//! rmcp tries each kind of result in turn, and passes a call through three tasks. That costs more than all the rest of
+//! a call at the gateway.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream, StreamExt};
+use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage, RequestId, ServerJsonRpcMessage};
+use rmcp::transport::Transport;
+use rmcp::transport::async_rw::{AsyncRwTransport, DEFAULT_MAX_LINE_LENGTH};
+use rmcp::{RoleClient, ServiceError};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, Sink};
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::io::StreamReader;
+
+use super::connection::{Failure, failed};
+use crate::error::lock;
+use crate::text;
+
+/// rmcp counts its own requests from 0. Some servers keep an id in 32 bits.
+const IDS: std::ops::Range<i64> = 1 << 30..1 << 31;
+const READ_BYTES: usize = 64 << 10;
+
+type Lines = StreamReader<BoxStream<'static, io::Result<Bytes>>, Bytes>;
+
+/// rmcp's end.
+pub struct Pipes {
+    rest: AsyncRwTransport<RoleClient, Lines, Sink>,
+    calls: Calls,
+}
+
+/// The callers' end. It is empty once the connection has closed.
+#[derive(Clone)]
+pub struct Calls(Arc<Mutex<Option<Open>>>);
+
+struct Open {
+    input: mpsc::UnboundedSender<Vec<u8>>,
+    waiting: HashMap<i64, oneshot::Sender<Result<Value, Failure>>>,
+    next_id: i64,
+}
+
+/// A call that has been sent. Once it is dropped, a late answer is discarded.
+pub struct Sent {
+    pub id: i64,
+    answer: oneshot::Receiver<Result<Value, Failure>>,
+    calls: Calls,
+}
+
+impl Pipes {
+    pub fn new(
+        output: impl AsyncRead + Send + Unpin + 'static,
+        input: impl AsyncWrite + Send + Unpin + 'static,
+    ) -> (Self, Calls) {
+        let (sender, lines) = mpsc::unbounded_channel();
+        tokio::spawn(write(lines, input));
+        let open = Open { input: sender, waiting: HashMap::new(), next_id: IDS.start };
+        let calls = Calls(Arc::new(Mutex::new(Some(open))));
+        let rest = AsyncRwTransport::new_client(without_results(output, calls.clone()), tokio::io::sink());
+        (Self { rest, calls: calls.clone() }, calls)
+    }
+}
+
+impl Transport<RoleClient> for Pipes {
+    type Error = io::Error;
+
+    fn send(&mut self, message: ClientJsonRpcMessage) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        let sent = lock(&self.calls.0).as_ref().and_then(|open| open.send(&message));
+        std::future::ready(sent.ok_or_else(|| io::Error::other("it closed the connection")))
+    }
+
+    /// A call's error comes this way, as does a result that is too long or oddly written.
+    async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
+        loop {
+            let Some(message) = self.rest.receive().await else {
+                self.calls.close();
+                return None;
+            };
+            match message {
+                JsonRpcMessage::Response(response) if let Some(id) = own_id(&response.id) => {
+                    self.calls.answer(id, Ok(text::to_value(response.result)))
+                }
+                JsonRpcMessage::Error(error) if let Some(id) = error.id.as_ref().and_then(own_id) => {
+                    self.calls.answer(id, Err(ServiceError::McpError(error.error).into()))
+                }
+                message => return Some(message),
+            }
+        }
+    }
+
+    async fn close(&mut self) -> io::Result<()> {
+        self.calls.close();
+        Ok(())
+    }
+}
+
+impl Drop for Pipes {
+    fn drop(&mut self) {
+        self.calls.close();
+    }
+}
+
+impl Calls {
+    /// `params` is given the call's id.
+    pub fn send<P: Serialize>(&self, params: impl FnOnce(i64) -> P) -> Result<Sent, ServiceError> {
+        #[derive(Serialize)]
+        struct Request<P> {
+            jsonrpc: &'static str,
+            id: i64,
+            method: &'static str,
+            params: P,
+        }
+        let mut open = lock(&self.0);
+        let open = open.as_mut().ok_or(ServiceError::TransportClosed)?;
+        let (id, (sender, answer)) = (open.next_id, oneshot::channel());
+        open.next_id = if IDS.contains(&(id + 1)) { id + 1 } else { IDS.start };
+        let request = Request { jsonrpc: "2.0", id, method: "tools/call", params: params(id) };
+        open.send(&request).ok_or(ServiceError::TransportClosed)?;
+        open.waiting.insert(id, sender);
+        Ok(Sent { id, answer, calls: self.clone() })
+    }
+
+    fn answer(&self, id: i64, answer: Result<Value, Failure>) {
+        let _ = self.forget(id).map(|caller| caller.send(answer));
+    }
+
+    fn forget(&self, id: i64) -> Option<oneshot::Sender<Result<Value, Failure>>> {
+        lock(&self.0).as_mut()?.waiting.remove(&id)
+    }
+
+    /// Fails the calls that wait, and closes the server's input once what was sent has been written.
+    fn close(&self) {
+        lock(&self.0).take();
+    }
+
+    /// Whether the line was a call's result.
+    fn take(&self, line: &[u8]) -> bool {
+        #[derive(Deserialize)]
+        struct Answer<'a> {
+            id: i64,
+            #[serde(borrow)]
+            result: &'a RawValue,
+        }
+        let answer = serde_json::from_slice(line).ok().filter(|answer: &Answer| IDS.contains(&answer.id));
+        let Some(Answer { id, result }) = answer else { return false };
+        let unreadable = |error| failed(format_args!("its result cannot be read: {error}")).into();
+        self.answer(id, serde_json::from_str(result.get()).map_err(unreadable));
+        true
+    }
+}
+
+impl Open {
+    fn send(&self, message: &impl Serialize) -> Option<()> {
+        let mut line = text::to_json(message);
+        line.push(b'\n');
+        self.input.send(line).ok()
+    }
+}
+
+impl Sent {
+    pub async fn answer(mut self) -> Result<Value, Failure> {
+        (&mut self.answer).await.map_err(|_| ServiceError::TransportClosed)?
+    }
+}
+
+impl Drop for Sent {
+    fn drop(&mut self) {
+        self.calls.forget(self.id);
+    }
+}
+
+/// Some servers give a number back as a string.
+fn own_id(id: &RequestId) -> Option<i64> {
+    id.to_string().parse().ok().filter(|id| IDS.contains(id))
+}
+
+/// Lines that are ready together take one write.
+async fn write(mut lines: mpsc::UnboundedReceiver<Vec<u8>>, mut input: impl AsyncWrite + Unpin) -> io::Result<()> {
+    while let Some(mut ready) = lines.recv().await {
+        while let Ok(line) = lines.try_recv() {
+            ready.extend(line);
+        }
+        input.write_all(&ready).await?;
+    }
+    Ok(())
+}
+
+/// A line past rmcp's limit is passed on in pieces, for rmcp to refuse.
+fn without_results(output: impl AsyncRead + Send + Unpin + 'static, calls: Calls) -> Lines {
+    let start = (BufReader::with_capacity(READ_BYTES, output), calls, true);
+    let lines = stream::try_unfold(start, async |(mut output, calls, at_start)| {
+        loop {
+            let mut line = Vec::new();
+            if (&mut output).take(DEFAULT_MAX_LINE_LENGTH as u64).read_until(b'\n', &mut line).await? == 0 {
+                return Ok(None);
+            }
+            let ended = line.ends_with(b"\n");
+            if !(at_start && ended && calls.take(&line)) {
+                return Ok(Some((line.into(), (output, calls, ended))));
+            }
+        }
+    });
+    StreamReader::new(lines.boxed())
+}
