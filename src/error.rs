@@ -87,6 +87,12 @@ impl Error {
         self
     }
 
+    /// This error as one item's own, to be shown beside the others. A store that is down or purged says nothing
+    /// about the item, so that is passed on.
+    pub fn unless_outage(self) -> Result<Self> {
+        if matches!(self.code, Code::StoreUnavailable | Code::ScopePurged) { Err(self) } else { Ok(self) }
+    }
+
     /// Says what was being done when this went wrong.
     pub fn within(self, context: impl Display) -> Self {
         Self { hint: self.hint, ..self.code.error(format_args!("{context}: {}", self.message)) }

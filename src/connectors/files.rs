@@ -54,10 +54,8 @@ impl File {
             file.documents =
                 vec![format!("{}/{}", plugins::home(&plugin.name), registry::FILE), plugin.values_document()];
         }
-        match async { file.fill(services, plugin, &read?).await }.await {
-            Err(error) if error.code == Code::StoreUnavailable => return Err(error),
-            Err(error) => file.connectors = vec![(plugin.name.clone(), Err(error))],
-            Ok(()) => {}
+        if let Err(error) = async { file.fill(services, plugin, &read?).await }.await {
+            file.connectors = vec![(plugin.name.clone(), Err(error.unless_outage()?))];
         }
         Ok(Some(file))
     }

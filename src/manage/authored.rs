@@ -32,10 +32,8 @@ pub struct FileView {
 pub async fn show(services: &Services, kind: Kind, address: &str) -> Result<FileView> {
     let source = Source::find(services, kind, address).await?;
     let loaded = match load(services, &source).await {
-        Err(error) if error.code != Code::StoreUnavailable => {
-            FileView { error: Some(error.to_string()), ..Default::default() }
-        }
-        loaded => loaded?,
+        Ok(loaded) => loaded,
+        Err(error) => FileView { error: Some(error.unless_outage()?.to_string()), ..Default::default() },
     };
     Ok(FileView { yaml: text::decode(&source.bytes).into(), name: source.name, plugin: source.plugin.name, ..loaded })
 }

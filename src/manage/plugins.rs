@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use crate::audit::Actor;
 use crate::connectors::{self, registry};
-use crate::error::{Code, Error, Result};
+use crate::error::{Error, Result};
 use crate::plugins::manifest::secret_prefix;
 use crate::plugins::skills::Place;
 use crate::plugins::{Entry, Kind, Origin, Plugin, install};
@@ -84,10 +84,10 @@ pub async fn list(services: &Services) -> Result<Vec<PluginSummary>> {
 pub(super) async fn summary(services: &Services, plugin: &Plugin) -> Result<Option<PluginSummary>> {
     let (manifest, error) = match plugin.manifest(services).await {
         Ok(None) => return Ok(None),
-        Ok(Some(manifest)) => (manifest, plugin.values(services).await.err().map(|error| error.to_string())),
-        Err(error) if error.code == Code::StoreUnavailable => return Err(error),
-        Err(error) => (Default::default(), Some(error.to_string())),
+        Ok(Some(manifest)) => (manifest, plugin.values(services).await.err()),
+        Err(error) => (Default::default(), Some(error)),
     };
+    let error = error.map(Error::unless_outage).transpose()?.map(|error| error.to_string());
     let Entry { enabled, trusted, priority, source, key, .. } = plugin.entry.clone();
     let description = match plugin.origin {
         Origin::Local if manifest.description.is_empty() => "Your own agents, skills, pipelines and commands".into(),

@@ -112,7 +112,7 @@ impl Place {
     pub async fn find(&self, services: &Services, name: &str) -> Result<Option<Found>> {
         let folder = self.folder.join(name);
         let read = match folder.read(services, FILE).await {
-            Err(error) if error.code == Code::StoreUnavailable => return Err(error),
+            Err(error) => Err(error.unless_outage()?),
             Ok(None) => match folder.on_disk() {
                 Some(dir) if dir.is_symlink() && !dir.exists() => Err(Error::invalid("its link leads nowhere")),
                 Some(dir) if matches!(folder, Folder::Disk(_)) && dir.join("skill.md").exists() => {
@@ -120,7 +120,7 @@ impl Place {
                 }
                 _ => return Ok(None),
             },
-            read => read.map(Option::unwrap_or_default),
+            Ok(Some(bytes)) => Ok(bytes),
         };
         let content = read.as_deref().map(text::decode).unwrap_or_default().into_owned();
         // A repository's link could lead to any file that begins with a comment.
@@ -150,11 +150,12 @@ impl Place {
     /// Every skill in it. A place that cannot be read is a warning, so that it hides no other.
     pub async fn list(&self, services: &Services) -> Result<Vec<Found>> {
         let names = match self.folder.names(services).await {
-            Err(error) if error.code != Code::StoreUnavailable => {
+            Ok(names) => names,
+            Err(error) => {
+                let error = error.unless_outage()?;
                 tracing::warn!("skipped the skills in {}: {error}", self.location);
                 return Ok(Vec::new());
             }
-            names => names?,
         };
         let find = |name: String| async move {
             // What was plainly meant for a skill is named, not passed over.
@@ -275,11 +276,11 @@ impl Skills {
     /// Makes a warning of a failure that is one skill's alone.
     fn keep<T>(&mut self, agent: &Agent, outcome: Result<T>) -> Result<Option<T>> {
         match outcome {
-            Err(error) if !matches!(error.code, Code::StoreUnavailable | Code::ScopePurged) => {
-                self.warnings.push(format!("agent `{}`: {error}", agent.name));
+            Ok(value) => Ok(Some(value)),
+            Err(error) => {
+                self.warnings.push(format!("agent `{}`: {}", agent.name, error.unless_outage()?));
                 Ok(None)
             }
-            outcome => outcome.map(Some),
         }
     }
 

@@ -59,8 +59,8 @@ impl Kind {
         plugins: &Arc<[Plugin]>,
     ) -> Result<Vec<(String, Result<Source>)>> {
         let files = match plugin.folder.join(&format!("{self}s")).names(services).await {
-            Err(error) if error.code != Code::StoreUnavailable => return Ok(vec![(format!("{self}s/"), Err(error))]),
-            files => files?,
+            Ok(files) => files,
+            Err(error) => return Ok(vec![(format!("{self}s/"), Err(error.unless_outage()?))]),
         };
         let names: BTreeSet<String> = files
             .iter()
@@ -184,7 +184,7 @@ impl Source {
 
     /// A failure to read something that the file names is the file's mistake, unless the store is down.
     pub fn blame(&self, key: &str, error: Error) -> Error {
-        if error.code == Code::StoreUnavailable { error } else { self.mistake(format_args!("{key}: {error}")) }
+        error.unless_outage().map_or_else(|outage| outage, |error| self.mistake(format_args!("{key}: {error}")))
     }
 }
 
