@@ -34,7 +34,7 @@ use crate::egress::{read_capped, sensitive_header};
 use crate::error::{Code, Error, Result};
 use crate::services::Services;
 use crate::settings::models::{Kind, Model};
-use crate::{secrets, telemetry, text};
+use crate::{telemetry, text};
 
 const RETRIES: usize = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -172,22 +172,10 @@ impl Providers {
     /// Posts `body`, or gets without one. Any answer but success is a failure.
     async fn send(&self, model: &Model, path: &str, body: Option<Vec<u8>>) -> Result<Response, Failure> {
         let Services { vault, egress, .. } = &*self.services;
-        let mut base = match &model.base_url {
-            Some(url) => url.clone(),
+        let base = match &model.base_url {
+            Some(url) => vault.expand_query(url, model.author).await?,
             None => self.signer.endpoint(&self.services, model).await?,
         };
-        if base.query().is_some_and(|query| !secrets::is_literal(query)) {
-            let pairs: Vec<(String, String)> = base.query_pairs().into_owned().collect();
-            base.set_query(None);
-            for (name, value) in pairs {
-                let value = if secrets::is_literal(&value) {
-                    value
-                } else {
-                    vault.expand(&value, model.author).await?.expose().into()
-                };
-                base.query_pairs_mut().append_pair(&name, &value);
-            }
-        }
         let mut request =
             reqwest::Request::new(if body.is_some() { Method::POST } else { Method::GET }, join(base, path));
         let headers = request.headers_mut();

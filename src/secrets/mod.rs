@@ -16,7 +16,7 @@ use serde::Serialize;
 
 pub use self::envelope::{Keyring, ScopeKeys, Sealed, derive_key, scope_key};
 use self::keychain::Keychain;
-pub use self::reference::{Author, is_literal, names_in};
+pub use self::reference::{Author, Reference, is_literal, names_in};
 use crate::deployment::{Deployment, Scope, StoreLocation};
 use crate::egress::Egress;
 use crate::error::{Code, Error, Result};

@@ -1,4 +1,8 @@
 //! `${NAME}`: the secret store first, then as much of the environment as the text's author may read.
+//!
+//! As in a shell, `${NAME:-text}` and `${NAME:-$OTHER}` say what stands in for one that is not set.
+
+use url::{Url, form_urlencoded};
 
 use super::{Vault, check_name};
 use crate::error::{Code, Error, Result};
@@ -13,14 +17,32 @@ pub enum Author {
     UserToVendor(&'static str),
 }
 
-/// Splits a template into pairs of literal text and the name that follows it.
-fn pieces<'a>(template: &'a str) -> impl Iterator<Item = (&'a str, Option<&'a str>)> {
-    let name = |name: &'a str| name.strip_prefix("env:").unwrap_or(name).trim();
-    crate::text::placeholders(template, "${", "}").map(move |(literal, found)| (literal, found.map(name)))
+/// What stands between `${` and `}`.
+pub struct Reference<'a> {
+    pub name: &'a str,
+    pub default: Option<&'a str>,
+}
+
+impl<'a> Reference<'a> {
+    pub fn parse(written: &'a str) -> Self {
+        let (name, default) = written.split_once(":-").map_or((written, None), |(name, rest)| (name, Some(rest)));
+        Self { name: name.strip_prefix("env:").unwrap_or(name).trim(), default }
+    }
+
+    /// The name that its default refers to, unless that is plain text.
+    pub fn second_name(&self) -> Option<&'a str> {
+        self.default?.strip_prefix('$')
+    }
+}
+
+/// Splits a template into pairs of literal text and the reference that follows it.
+fn pieces(template: &str) -> impl Iterator<Item = (&str, Option<Reference<'_>>)> {
+    crate::text::placeholders(template, "${", "}").map(|(literal, found)| (literal, found.map(Reference::parse)))
 }
 
 pub fn names_in(template: &str) -> impl Iterator<Item = &str> {
-    pieces(template).filter_map(|(_, name)| name)
+    let references = pieces(template).filter_map(|(_, reference)| reference);
+    references.flat_map(|reference| [Some(reference.name), reference.second_name()]).flatten()
 }
 
 pub fn is_literal(template: &str) -> bool {
@@ -30,14 +52,35 @@ pub fn is_literal(template: &str) -> bool {
 impl Vault {
     /// The template with every reference replaced. A missing one is an error, never an empty value.
     pub async fn expand(&self, template: &str, author: Author) -> Result<Secret> {
-        let mut expanded = String::new();
-        for (literal, name) in pieces(template) {
-            expanded.push_str(literal);
-            if let Some(name) = name {
-                expanded.push_str(self.resolve(name, author).await?.expose());
-            }
+        self.fill(template, author, str::to_owned).await.map(Secret::new)
+    }
+
+    /// The address with the references in its query replaced.
+    pub async fn expand_query(&self, url: &Url, author: Author) -> Result<Url> {
+        let mut expanded = url.clone();
+        if let Some(query) = url.query().filter(|query| !is_literal(query)) {
+            let encode = |value: &str| form_urlencoded::byte_serialize(value.as_bytes()).collect::<String>();
+            expanded.set_query(Some(&self.fill(query, author, encode).await?));
         }
-        Ok(Secret::new(expanded))
+        Ok(expanded)
+    }
+
+    async fn fill(&self, template: &str, author: Author, encode: fn(&str) -> String) -> Result<String> {
+        // Boxed, so that a caller's future does not carry the store's.
+        let (mut filled, resolve) = (String::new(), |name| Box::pin(self.resolve(name, author)));
+        for (literal, reference) in pieces(template) {
+            filled.push_str(literal);
+            let Some(reference) = reference else { continue };
+            let value = match (resolve(reference.name).await, reference.default) {
+                (Err(error), Some(text)) if error.code == Code::CredentialMissing => match reference.second_name() {
+                    Some(other) => resolve(other).await?,
+                    None => Secret::unlisted(text),
+                },
+                (value, _) => value?,
+            };
+            filled.push_str(&encode(value.expose()));
+        }
+        Ok(filled)
     }
 
     async fn resolve(&self, name: &str, author: Author) -> Result<Secret> {
