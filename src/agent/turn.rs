@@ -106,6 +106,11 @@ impl Turn {
     /// One call of the model. An error comes with whether any of the reply was shown.
     async fn ask(&mut self) -> Result<Option<Stop>, (Error, bool)> {
         let (feed, state) = (self.log.feed.clone(), &self.log.state);
+        let (model, window) = (&self.setup.models[0], self.setup.models[0].context_window());
+        if model.is_ollama() && state.estimate() > window {
+            let cause = format!("Ollama would drop all but {window} tokens, which is the profile's `context_window`");
+            return Err((Code::ContextOverflow.error(cause), false));
+        }
         let show = move |channel: Channel, text: &str| feed.delta(channel, text);
         let mut draft = Draft::new(&show);
         let system = state.context.as_ref().map(Context::system).unwrap_or_default();

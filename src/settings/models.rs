@@ -288,8 +288,18 @@ impl Profile {
 
 impl Model {
     pub fn context_window(&self) -> usize {
-        let usual = if self.profile.kind == Kind::OpenAiCompatible { 128_000 } else { 200_000 };
+        let usual = match self.profile.kind {
+            _ if self.is_ollama() => presets::OLLAMA_WINDOW,
+            Kind::OpenAiCompatible => 128_000,
+            _ => 200_000,
+        };
         self.profile.context_window.map_or(usual, NonZeroU32::get) as usize
+    }
+
+    /// Ollama drops whatever is past its window without an error, so muaz must keep inside it unasked.
+    pub fn is_ollama(&self) -> bool {
+        let is_named = |url: &Url| url.scheme() == "http" && self.profile_name.contains("ollama");
+        self.base_url.as_ref().is_some_and(|url| url.port() == Some(presets::OLLAMA_PORT) || is_named(url))
     }
 
     pub fn stall_timeout(&self) -> Duration {

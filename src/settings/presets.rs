@@ -70,8 +70,12 @@ pub const VENDORS: [Vendor; 4] = [
     },
 ];
 
+pub const OLLAMA_PORT: u16 = 11434;
+/// In tokens: what Ollama runs a model with, unless it is told otherwise.
+pub const OLLAMA_WINDOW: u32 = 4096;
+
 const LOCAL: [(&str, &str, u16); 4] = [
-    ("ollama", "Ollama", 11434),
+    ("ollama", "Ollama", OLLAMA_PORT),
     ("lm-studio", "LM Studio", 1234),
     ("llama-cpp", "llama.cpp", 8080),
     ("vllm", "vLLM", 8000),
@@ -80,8 +84,7 @@ const LOCAL: [(&str, &str, u16); 4] = [
 impl Preset {
     /// What a new profile begins as.
     pub fn profile(&self) -> Profile {
-        // Ollama drops whatever does not fit, without an error, so muaz must know the real size.
-        let local_window = if self.name == "ollama" { 4096 } else { 32_768 };
+        let local_window = if self.name == "ollama" { OLLAMA_WINDOW } else { 32_768 };
         Profile {
             kind: self.kind,
             base_url: self.base_url.clone(),

@@ -73,3 +73,18 @@ async fn if_nothing_fits_it_is_said_once() {
     let events = gateway.say(&gateway.session().await, "far too much").await;
     assert_eq!((&events.one("error")["code"], home.model.requests().len()), (&json!("CONTEXT_OVERFLOW"), 1));
 }
+
+#[tokio::test]
+async fn ollama_is_never_sent_what_it_would_drop_unseen() {
+    let home = Home::empty().await;
+    let set = format!("models set ollama --type openai-compatible --model m --base-url {}/v1", home.model.url);
+    home.ok(&set).await;
+    home.model.script([says("short"), says("long")]);
+    assert_eq!(home.ok("run hello").await, "short\n");
+    let long = format!("run {}", "word ".repeat(6000));
+    assert_has(home.fails(&long).await, "Ollama would drop all but 4096 tokens");
+    assert_eq!(home.model.requests().len(), 1);
+
+    home.ok(&format!("{set} --context-window 32768")).await;
+    assert_eq!(home.ok(&long).await, "long\n");
+}
