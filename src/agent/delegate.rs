@@ -5,7 +5,7 @@
 use futures_util::StreamExt;
 use uuid::Uuid;
 
-use super::event::{Approval, Event, Status};
+use super::event::{Approval, Cut, Event, Status, handed_on};
 use super::feed::{Update, Updates};
 use super::state::OpenCall;
 use super::turn::Turn;
@@ -27,7 +27,7 @@ pub struct Outcome {
     pub approval: Option<Approval>,
     pub error: Option<Error>,
     pub tokens: Tokens,
-    pub at_token_limit: bool,
+    pub cut: Option<Cut>,
 }
 
 impl Outcome {
@@ -44,7 +44,7 @@ impl Outcome {
         match &logged.event {
             Event::Assistant { parts } => self.reply = parts.iter().filter_map(Part::text).collect(),
             Event::ApprovalRequired(approval) => self.approval = Some(approval.clone()),
-            Event::Notice { message } => self.at_token_limit = message == super::turn::AT_TOKEN_LIMIT,
+            Event::CutShort(cut) => self.cut = Some(*cut),
             Event::Usage(tokens) => self.tokens.add(*tokens),
             Event::Error { code, message } => self.error = Some(code.error(message)),
             Event::Done { status } => self.status = Some(*status),
@@ -86,7 +86,9 @@ impl Turn {
                     ..approval
                 }));
             }
-            Outcome { status: Some(Status::Completed), reply, .. } => self.log.answer(call, reply.into(), None),
+            Outcome { status: Some(Status::Completed), reply, cut, .. } => {
+                self.log.answer(call, handed_on(reply, cut).into(), None)
+            }
             Outcome { error, .. } => {
                 let cause = error.map_or_else(|| "it was stopped".into(), |error| error.to_string());
                 self.log.answer(

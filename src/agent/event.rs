@@ -71,6 +71,8 @@ pub enum Event {
     Notice {
         message: String,
     },
+    /// The turn's last reply ended before the model had finished.
+    CutShort(Cut),
     Error {
         code: Code,
         message: String,
@@ -110,6 +112,28 @@ pub enum Decision {
     Allow,
     AllowSession,
     Deny,
+}
+
+/// What ended a reply early.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cut {
+    TokenLimit,
+    Refusal,
+}
+
+impl Cut {
+    pub fn message(self) -> &'static str {
+        match self {
+            Self::TokenLimit => "The reply stopped at the model's token limit.",
+            Self::Refusal => "The provider declined to go on with this reply.",
+        }
+    }
+}
+
+/// A reply as another agent is given it, which must not take a part for the whole.
+pub(super) fn handed_on(reply: String, cut: Option<Cut>) -> String {
+    cut.into_iter().fold(reply, |reply, cut| format!("{reply}\n\n[{}]", cut.message()))
 }
 
 /// How a turn ended.

@@ -29,7 +29,7 @@ use uuid::Uuid;
 
 use self::cache::Cache;
 pub use self::delegate::Outcome;
-pub use self::event::{Approval, Decision, Event, Logged, Status};
+pub use self::event::{Approval, Cut, Decision, Event, Logged, Status};
 use self::feed::Feed;
 pub use self::feed::{Update, Updates};
 pub use self::runs::{Progress, RunView, StepView};

@@ -6,15 +6,13 @@ use std::collections::HashSet;
 
 use uuid::Uuid;
 
-use super::event::{Approval, Context, Decision, Event, Logged, Status};
+use super::event::{Approval, Context, Cut, Decision, Event, Logged, Status, handed_on};
 use crate::error::Code;
 use crate::providers::{Image, Message, Native, Part, ToolCall};
 use crate::text;
-use crate::tools::Grant;
+use crate::tools::{Grant, MAX_RESULT_CHARS};
 use crate::usage::Tokens;
 
-/// The most of a tool's output that the model is given.
-const MAX_RESULT_CHARS: usize = 50_000;
 const MAX_REQUEST_CHARS: usize = 2000;
 pub const BYTES_PER_TOKEN: usize = 4;
 const IMAGE_TOKENS: usize = 1600;
@@ -46,6 +44,8 @@ pub struct State {
     /// The provider's last count of the context, and how many messages that covered.
     measured: Option<(usize, usize)>,
     in_reply: bool,
+    /// What ended the latest reply early.
+    cut: Option<Cut>,
     /// The user's last message, with its event, which is repeated word for word after a summary that covers it.
     request: Option<(u64, String)>,
 }
@@ -140,10 +140,11 @@ impl State {
                 }
             }
             Event::Notice { .. } => {}
+            Event::CutShort(cut) => self.cut = Some(*cut),
             Event::Done { status } => {
                 (self.mid_turn, self.last_status) = (false, Some(*status));
                 if *status == Status::Completed && self.result.is_none() {
-                    self.result = Some(self.last_reply());
+                    self.result = Some(handed_on(self.last_reply(), self.cut));
                 }
             }
         }
@@ -188,7 +189,7 @@ impl State {
     fn begin_reply(&mut self, seq: u64, parts: Vec<Part>) {
         self.answer_lost_calls(seq);
         self.push(seq, Message::Assistant { parts });
-        self.in_reply = true;
+        (self.in_reply, self.cut) = (true, None);
         self.steps += 1;
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::event::{Context, Event, Status};
+use super::event::{Context, Cut, Event, Status};
 use super::log::Log;
 use super::setup::Setup;
 use super::state::BYTES_PER_TOKEN;
@@ -14,8 +14,6 @@ use crate::error::{Code, Error, Result};
 use crate::providers::{Channel, Draft, Message, Part, Request, Stop};
 use crate::store::{Durability, SessionInfo};
 use crate::usage::{Allowance, Tokens, Usage};
-
-pub const AT_TOKEN_LIMIT: &str = "The reply stopped at the model's token limit.";
 
 pub struct Turn {
     pub engine: Arc<Engine>,
@@ -165,13 +163,14 @@ impl Turn {
     }
 
     fn complete(&mut self, stop: Stop) -> Status {
-        let message = match stop {
-            Stop::TokenLimit => AT_TOKEN_LIMIT,
-            Stop::Refused => "The provider declined to go on with this reply.",
-            _ if matches!(self.log.state.messages.last(), Some(Message::User { .. })) => "The model's reply was empty.",
-            Stop::Finished | Stop::Paused => return Status::Completed,
-        };
-        self.log.record(Event::Notice { message: message.into() });
+        match stop {
+            Stop::TokenLimit => self.log.record(Event::CutShort(Cut::TokenLimit)),
+            Stop::Refused => self.log.record(Event::CutShort(Cut::Refusal)),
+            _ if matches!(self.log.state.messages.last(), Some(Message::User { .. })) => {
+                self.log.record(Event::Notice { message: "The model's reply was empty.".into() })
+            }
+            Stop::Finished | Stop::Paused => {}
+        }
         Status::Completed
     }
 }

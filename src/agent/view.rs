@@ -64,6 +64,7 @@ impl From<&Logged> for EventView {
             Event::Usage(tokens) => ("usage", text::to_value(tokens)),
             Event::Compacted { summary, .. } => ("compacted", json!({"summary": summary})),
             Event::Notice { message } => ("notice", json!({"message": message})),
+            Event::CutShort(cut) => ("notice", json!({"message": cut.message()})),
             Event::Error { code, message } => ("error", json!({"code": code, "message": message})),
             Event::Done { status } => ("done", json!({"status": status})),
         };

@@ -68,7 +68,7 @@ pub async fn run(engine: Arc<Engine>, args: Args) -> Result<()> {
     if args.format.json {
         let error = outcome.error.as_ref().map(|error| json!({"code": error.code, "message": error.message}));
         output::json(
-            &json!({"session": id, "status": outcome.status, "text": outcome.reply, "usage": outcome.tokens, "error": error}),
+            &json!({"session": id, "status": outcome.status, "text": outcome.reply, "cut_short": outcome.cut, "usage": outcome.tokens, "error": error}),
         );
     } else if mode == Mode::Script && !outcome.reply.is_empty() {
         say!("{}", outcome.reply.trim_end_matches('\n'));

@@ -12,7 +12,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::App;
 use super::reply::{self, ErrorBody};
 use super::request::JsonBody;
-use crate::agent::{Caller, Event, Op, Outcome, Status, Update};
+use crate::agent::{Caller, Cut, Event, Op, Outcome, Status, Update};
 use crate::audit::Actor;
 use crate::error::{Code, Error, Result};
 use crate::plugins::agents::{self, Agent};
@@ -169,7 +169,11 @@ impl Answer {
     }
 
     fn finish_reason(&self) -> &'static str {
-        if self.outcome.at_token_limit { "length" } else { "stop" }
+        match self.outcome.cut {
+            Some(Cut::TokenLimit) => "length",
+            Some(Cut::Refusal) => "content_filter",
+            None => "stop",
+        }
     }
 
     fn failure(&self) -> Option<Error> {

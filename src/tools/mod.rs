@@ -39,6 +39,8 @@ use crate::workspace::Workspace;
 
 /// The most of a tool's output that is stored.
 pub const MAX_OUTPUT_BYTES: usize = 4 << 20;
+/// The most of it that the model is given.
+pub const MAX_RESULT_CHARS: usize = 50_000;
 
 #[derive(Clone, Debug)]
 pub struct Output {

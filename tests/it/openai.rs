@@ -36,6 +36,21 @@ async fn the_clients_history_is_used_tools_run_here_and_nothing_is_kept() {
 }
 
 #[tokio::test]
+async fn a_reply_that_was_cut_short_says_so_to_a_client_and_to_the_agent_that_delegated() {
+    let home = Home::new().await;
+    let half = |reason: &str| delta(json!({"content": "Half"})).finish(reason);
+    let handed_over = calls([("delegate", json!({"agent": "starter", "task": "t"}))]);
+    home.model.script([handed_over, half("length"), half("length"), half("content_filter")]);
+    let ran = home.json("run --allow delegate go").await;
+    assert_eq!(ran["cut_short"], "token_limit");
+    assert_eq!(home.model.messages()[2]["content"], "Half\n\n[The reply stopped at the model's token limit.]");
+
+    let request = json!({"model": "starter", "messages": [{"role": "user", "content": "go"}]});
+    let answer = home.gateway().await.ok("POST /v1/chat/completions", request).await;
+    assert_eq!(answer["choices"][0]["finish_reason"], "content_filter");
+}
+
+#[tokio::test]
 #[ignore = "needs the official Python client"]
 async fn python_client() {
     let home = Home::new().await;

@@ -95,6 +95,7 @@ impl View {
                 ));
             }
             Event::Notice { message } => remark(message),
+            Event::CutShort(cut) => remark(cut.message()),
             Event::SkillRead { name } => remark(&format!("Using the skill `{name}`.")),
             Event::Compacted { .. } => remark("Earlier messages were summarised for the model."),
             Event::Done { status: Status::Cancelled } if self.mode == Mode::Live => return remark("Cancelled."),
