@@ -76,7 +76,7 @@ impl Tool {
         ToolDefinition {
             name: self.wire_name.clone(),
             description: description.into(),
-            parameters: adapt(self.schema()),
+            parameters: adapt(self.schema()).into(),
         }
     }
 }

@@ -1,9 +1,10 @@
 //! Anthropic's Messages API, with prompt caching.
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::draft::{Kind, REASONING, TEXT};
-use super::message::{alternating, unless_blank};
+use super::message::{Parameters, alternating, assemble, field, unless_blank};
 use super::{Draft, Failure, Flow, Frame, Image, Message, Native, Part, Request, Stop, Wire, non_empty, set, string};
 use crate::settings::models::{Effort, Model};
 
@@ -12,6 +13,33 @@ pub const VERSION: &str = "2026-10-21";
 const DEFAULT_MAX_TOKENS: u32 = 32_000;
 
 pub struct Messages;
+
+#[derive(Serialize)]
+struct Tool<'a> {
+    name: &'a str,
+    description: &'a str,
+    input_schema: &'a Parameters,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Block<'a> {
+    Text {
+        text: &'a str,
+    },
+    ToolUse {
+        id: &'a str,
+        name: &'a str,
+        input: &'a Value,
+    },
+    ToolResult {
+        tool_use_id: &'a str,
+        content: Vec<Block<'a>>,
+        is_error: bool,
+    },
+    #[serde(untagged)]
+    Other(Value),
+}
 
 /// People write the base URL both with `/v1` and without.
 pub fn path(model: &Model, endpoint: &str) -> String {
@@ -38,7 +66,7 @@ impl Wire for Messages {
         path(model, "messages")
     }
 
-    fn body(&self, model: &Model, origin: &str, request: Request) -> Value {
+    fn body(&self, model: &Model, origin: &str, request: Request) -> Vec<u8> {
         let marker = || json!({"type": "ephemeral"});
         let mut body = model.profile.reasoning.map_or_else(|| json!({}), thinking);
         body["model"] = model.id.as_str().into();
@@ -48,18 +76,19 @@ impl Wire for Messages {
         let system =
             unless_blank(request.system).map(|text| json!([{"type": "text", "text": text, "cache_control": marker()}]));
         set(&mut body, "system", system);
-        let tools = request.tools.iter();
-        let tools = tools
-            .map(|tool| json!({"name": tool.name, "description": tool.description, "input_schema": tool.parameters}));
-        set(&mut body, "tools", non_empty(tools));
+        let tools = non_empty(request.tools.iter().map(|tool| Tool {
+            name: &tool.name,
+            description: &tool.description,
+            input_schema: &tool.parameters,
+        }));
         let mut turns = alternating(request.messages, |message| blocks(message, origin));
-        if let Some(last) =
-            turns.iter_mut().rfind(|(role, _)| *role == "user").and_then(|(_, blocks)| blocks.last_mut())
+        if let Some(last) = turns.iter_mut().rfind(|turn| turn.role == "user").and_then(|turn| turn.content.last_mut())
         {
-            last["cache_control"] = marker();
+            let mut marked = crate::text::to_value(&*last);
+            marked["cache_control"] = marker();
+            *last = Block::Other(marked);
         }
-        body["messages"] = turns.into_iter().map(|(role, content)| json!({"role": role, "content": content})).collect();
-        body
+        assemble(body, tools.map(|tools| field("tools", tools)), field("messages", turns))
     }
 
     fn decode(&self, frame: &Frame, draft: &mut Draft) -> Result<Flow, Failure> {
@@ -91,26 +120,22 @@ impl Wire for Messages {
     }
 }
 
-fn blocks(message: &Message, origin: &str) -> Vec<Value> {
+fn blocks<'a>(message: &'a Message, origin: &str) -> Vec<Block<'a>> {
     match message {
         Message::User { text, images } => content(text, images),
         Message::ToolResult { id, output, images, is_error } => {
-            vec![
-                json!({"type": "tool_result", "tool_use_id": id, "content": content(output, images), "is_error": is_error}),
-            ]
+            vec![Block::ToolResult { tool_use_id: id, content: content(output, images), is_error: *is_error }]
         }
         Message::Assistant { parts } => {
-            let block = |part: &Part| match part {
-                Part::Text { text, .. } => content(text, &[]).pop(),
-                Part::Call(call) => {
-                    Some(json!({"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments}))
-                }
+            let block = |part: &'a Part| match part {
+                Part::Text { text, .. } => unless_blank(text).map(|text| Block::Text { text }),
+                Part::Call(call) => Some(Block::ToolUse { id: &call.id, name: &call.name, input: &call.arguments }),
                 Part::Reasoning { text, native } => {
                     let mut block = Native::data_for(native, origin)?.clone();
                     if block["type"] == "thinking" {
                         block["thinking"] = text.as_str().into();
                     }
-                    Some(block)
+                    Some(Block::Other(block))
                 }
             };
             parts.iter().filter_map(block).collect()
@@ -118,11 +143,11 @@ fn blocks(message: &Message, origin: &str) -> Vec<Value> {
     }
 }
 
-fn content(text: &str, images: &[Image]) -> Vec<Value> {
+fn content<'a>(text: &'a str, images: &[Image]) -> Vec<Block<'a>> {
     let images = images.iter().map(|image| {
         json!({"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.data}})
     });
-    images.chain(unless_blank(text).map(|text| json!({"type": "text", "text": text}))).collect()
+    images.map(Block::Other).chain(unless_blank(text).map(|text| Block::Text { text })).collect()
 }
 
 fn begin(key: &str, block: &Value, draft: &mut Draft) {

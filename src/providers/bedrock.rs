@@ -2,13 +2,15 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Response;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::draft::{Kind, REASONING, TEXT};
 use super::frames::{self, Frames};
-use super::message::{alternating, unless_blank};
+use super::message::{Field, Parameters, alternating, assemble, field, unless_blank};
 use super::{
-    Draft, Failure, Flow, Frame, Image, Message, Native, Part, Request, Wire, anthropic, count, non_empty, set, string,
+    Draft, Failure, Flow, Frame, Image, Message, Native, Part, Request, ToolDefinition, Wire, anthropic, count,
+    non_empty, set, string,
 };
 use crate::settings::models::Model;
 use crate::usage::Tokens;
@@ -17,35 +19,61 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 
 pub struct Converse;
 
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Tool<'a> {
+    name: &'a str,
+    description: &'a str,
+    input_schema: Field<&'a Parameters>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+enum Block<'a> {
+    Text(&'a str),
+    ToolUse {
+        tool_use_id: &'a str,
+        name: &'a str,
+        input: &'a Value,
+    },
+    ToolResult {
+        tool_use_id: &'a str,
+        content: Vec<Block<'a>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        status: Option<&'static str>,
+    },
+    #[serde(untagged)]
+    Other(Value),
+}
+
 impl Wire for Converse {
     fn path(&self, model: &Model) -> String {
         format!("model/{}/converse-stream", utf8_percent_encode(&model.id, RESERVED))
     }
 
-    fn body(&self, model: &Model, origin: &str, request: Request) -> Value {
+    fn body(&self, model: &Model, origin: &str, request: Request) -> Vec<u8> {
         // Other families refuse a cache point.
         let caches = ["anthropic.", "amazon.nova"].iter().any(|family| model.id.contains(family));
         let cache_point = || caches.then(|| json!({"cachePoint": {"type": "default"}}));
         let mut turns = alternating(request.messages, |message| blocks(message, origin));
-        if let Some((_, last)) = turns.iter_mut().rfind(|(role, _)| *role == "user") {
-            last.extend(cache_point());
+        if let Some(last) = turns.iter_mut().rfind(|turn| turn.role == "user") {
+            last.content.extend(cache_point().map(Block::Other));
         }
-        let messages: Value =
-            turns.into_iter().map(|(role, content)| json!({"role": role, "content": content})).collect();
-        let mut body = Value::from_iter([("messages", messages)]);
+        let mut body = json!({});
         let system = unless_blank(request.system).map(|text| [json!({"text": text})].into_iter().chain(cache_point()));
         set(&mut body, "system", system.map(Value::from_iter));
         set(&mut body, "inferenceConfig", model.profile.max_output_tokens.map(|limit| json!({"maxTokens": limit})));
         set(&mut body, "additionalModelRequestFields", model.profile.reasoning.map(anthropic::thinking));
 
-        let tools =
-            non_empty(request.tools.iter().map(|tool| tool_spec(&tool.name, &tool.description, &tool.parameters)));
         // The list may not be empty, yet must be there once the history has used a tool.
         let used = || request.messages.iter().any(|message| matches!(message, Message::ToolResult { .. }));
-        let stand_in =
-            || vec![tool_spec("no_tools", "No tools are available. Do not call this.", &json!({"type": "object"}))];
-        set(&mut body, "toolConfig", tools.or_else(|| used().then(stand_in)).map(|tools| json!({"tools": tools})));
-        body
+        let stand_in = (request.tools.is_empty() && used()).then(|| ToolDefinition {
+            name: "no_tools".into(),
+            description: "No tools are available. Do not call this.".into(),
+            parameters: json!({"type": "object"}).into(),
+        });
+        let tools = non_empty(request.tools.iter().chain(&stand_in).map(tool_spec));
+        assemble(body, tools.map(|tools| field("toolConfig", field("tools", tools))), field("messages", turns))
     }
 
     fn frames(&self, response: Response) -> Frames {
@@ -89,28 +117,28 @@ impl Wire for Converse {
     }
 }
 
-fn tool_spec(name: &str, description: &str, schema: &Value) -> Value {
-    json!({"toolSpec": {"name": name, "description": description, "inputSchema": {"json": schema}}})
+fn tool_spec(ToolDefinition { name, description, parameters }: &ToolDefinition) -> Field<Tool<'_>> {
+    field("toolSpec", Tool { name, description, input_schema: field("json", parameters) })
 }
 
-fn blocks(message: &Message, origin: &str) -> Vec<Value> {
+fn blocks<'a>(message: &'a Message, origin: &str) -> Vec<Block<'a>> {
     match message {
         Message::User { text, images } => content(text, images),
         Message::ToolResult { id, output, images, is_error } => {
-            let mut result = json!({"toolUseId": id, "content": content(output, images)});
-            set(&mut result, "status", is_error.then_some("error"));
-            vec![json!({"toolResult": result})]
+            let status = is_error.then_some("error");
+            vec![Block::ToolResult { tool_use_id: id, content: content(output, images), status }]
         }
         Message::Assistant { parts } => {
-            let block = |part: &Part| match part {
-                Part::Text { text, .. } => content(text, &[]).pop(),
+            let block = |part: &'a Part| match part {
+                Part::Text { text, .. } => unless_blank(text).map(Block::Text),
                 Part::Call(call) => {
-                    Some(json!({"toolUse": {"toolUseId": call.id, "name": call.name, "input": call.arguments}}))
+                    Some(Block::ToolUse { tool_use_id: &call.id, name: &call.name, input: &call.arguments })
                 }
                 Part::Reasoning { text, native } => {
                     let data = Native::data_for(native, origin)?;
                     let signed = |signature| json!({"reasoningText": {"text": text, "signature": signature}});
-                    Some(json!({"reasoningContent": data.get("signature").map_or_else(|| data.clone(), signed)}))
+                    let reasoning = data.get("signature").map_or_else(|| data.clone(), signed);
+                    Some(Block::Other(json!({"reasoningContent": reasoning})))
                 }
             };
             parts.iter().filter_map(block).collect()
@@ -118,9 +146,9 @@ fn blocks(message: &Message, origin: &str) -> Vec<Value> {
     }
 }
 
-fn content(text: &str, images: &[Image]) -> Vec<Value> {
+fn content<'a>(text: &'a str, images: &[Image]) -> Vec<Block<'a>> {
     let images = images.iter().map(|image| {
         json!({"image": {"format": image.media_type.trim_start_matches("image/"), "source": {"bytes": image.data}}})
     });
-    unless_blank(text).map(|text| json!({"text": text})).into_iter().chain(images).collect()
+    unless_blank(text).map(Block::Text).into_iter().chain(images.map(Block::Other)).collect()
 }

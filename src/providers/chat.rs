@@ -2,14 +2,15 @@
 
 use std::borrow::Cow;
 
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::draft::{Block, Kind, REASONING, TEXT};
-use super::message::unless_blank;
+use super::message::{Content, assemble, field, unless_blank};
 use super::{
-    Draft, Failure, Flow, Frame, Image, Message, Native, Part, Request, Stop, Wire, count, non_empty, set, string,
+    Draft, Failure, Flow, Frame, Image, Message, Native, Part, Request, Stop, ToolDefinition, Wire, count, non_empty,
+    set, string,
 };
 use crate::settings::models::Model;
 use crate::usage::Tokens;
@@ -42,25 +43,63 @@ struct Delta<'a> {
     tool_calls: Option<Vec<Value>>,
 }
 
+#[derive(Serialize)]
+#[serde(tag = "role", rename_all = "snake_case")]
+enum Sent<'a> {
+    System {
+        content: &'a str,
+    },
+    User {
+        content: Content<'a, Value>,
+    },
+    Assistant {
+        content: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tool_calls: Option<Vec<SentCall<'a>>>,
+        #[serde(flatten)]
+        reasoning: Option<Box<Value>>,
+    },
+    Tool {
+        tool_call_id: &'a str,
+        content: &'a str,
+    },
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "function")]
+struct SentCall<'a> {
+    id: &'a str,
+    function: Function<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    extra_content: Option<&'a Value>,
+}
+
+#[derive(Serialize)]
+struct Function<'a> {
+    name: &'a str,
+    arguments: String,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "function")]
+struct Tool<'a> {
+    function: &'a ToolDefinition,
+}
+
 impl Wire for Completions {
     fn path(&self, _: &Model) -> String {
         "chat/completions".into()
     }
 
-    fn body(&self, model: &Model, origin: &str, request: Request) -> Value {
+    fn body(&self, model: &Model, origin: &str, request: Request) -> Vec<u8> {
         let mut body = json!({"model": model.id, "stream": true, "stream_options": {"include_usage": true}});
-        body["messages"] = messages(request, origin).into();
-        set(
-            &mut body,
-            "tools",
-            non_empty(request.tools.iter().map(|tool| json!({"type": "function", "function": tool}))),
-        );
         set(&mut body, "reasoning_effort", model.profile.reasoning);
         // OpenAI's own reasoning models refuse the older name, which is the only one that local servers know.
         let host = model.base_url.as_ref().and_then(|url| url.host_str()).unwrap_or_default();
         let at_openai = host == "api.openai.com" || host.ends_with(".openai.azure.com");
         set(&mut body, if at_openai { "max_completion_tokens" } else { "max_tokens" }, model.profile.max_output_tokens);
-        body
+        let tools = non_empty(request.tools.iter().map(|function| Tool { function }));
+        assemble(body, tools.map(|tools| field("tools", tools)), field("messages", messages(request, origin)))
     }
 
     fn decode(&self, frame: &Frame, draft: &mut Draft) -> Result<Flow, Failure> {
@@ -100,16 +139,16 @@ impl Wire for Completions {
     }
 }
 
-fn messages(request: Request, origin: &str) -> Vec<Value> {
-    let system = unless_blank(request.system).map(|system| json!({"role": "system", "content": system}));
-    let mut sent: Vec<Value> = system.into_iter().collect();
+fn messages<'a>(request: Request<'a>, origin: &str) -> Vec<Sent<'a>> {
+    let mut sent: Vec<Sent> =
+        unless_blank(request.system).map(|content| Sent::System { content }).into_iter().collect();
     let mut held_back = Vec::new();
     for (at, message) in request.messages.iter().enumerate() {
         match message {
             Message::User { text, images } => sent.push(user(text, images)),
             Message::Assistant { parts } => sent.push(assistant(parts, origin)),
             Message::ToolResult { id, output, images, .. } => {
-                sent.push(json!({"role": "tool", "tool_call_id": id, "content": output}));
+                sent.push(Sent::Tool { tool_call_id: id, content: output });
                 // A tool message holds only text, and nothing may come between a step's results.
                 held_back.extend_from_slice(images);
                 if !held_back.is_empty() && !matches!(request.messages.get(at + 1), Some(Message::ToolResult { .. })) {
@@ -121,34 +160,34 @@ fn messages(request: Request, origin: &str) -> Vec<Value> {
     sent
 }
 
-fn user(text: &str, images: &[Image]) -> Value {
+fn user<'a>(text: &'a str, images: &[Image]) -> Sent<'a> {
     if images.is_empty() {
-        return json!({"role": "user", "content": text});
+        return Sent::User { content: Content::Text(text) };
     }
     let text = unless_blank(text).map(|text| json!({"type": "text", "text": text}));
     let images = images.iter().map(|image| json!({"type": "image_url", "image_url": {"url": image.data_url()}}));
-    json!({"role": "user", "content": text.into_iter().chain(images).collect::<Value>()})
+    Sent::User { content: Content::Parts(text.into_iter().chain(images).collect()) }
 }
 
-fn assistant(parts: &[Part], origin: &str) -> Value {
+fn assistant<'a>(parts: &'a [Part], origin: &str) -> Sent<'a> {
     let text: String = parts.iter().filter_map(Part::text).collect();
-    let mut message = json!({"role": "assistant", "content": unless_blank(&text)});
-    let calls = parts.iter().filter_map(Part::call).map(|call| {
-        let function = json!({"name": call.name, "arguments": call.arguments.to_string()});
-        let mut sent = json!({"id": call.id, "type": "function", "function": function});
-        set(&mut sent, "extra_content", Native::data_for(&call.native, origin));
-        sent
+    let calls = parts.iter().filter_map(Part::call).map(|call| SentCall {
+        id: &call.id,
+        function: Function { name: &call.name, arguments: call.arguments.to_string() },
+        extra_content: Native::data_for(&call.native, origin),
     });
-    set(&mut message, "tool_calls", non_empty(calls));
+    let mut reasoning: Option<Box<Value>> = None;
     for part in parts {
         if let Part::Reasoning { text, native } = part
             && let Some(data) = Native::data_for(native, origin)
         {
-            set(&mut message, string(&data["field"]), data.get("field").map(|_| text));
-            set(&mut message, "reasoning_details", data.get("details"));
+            let fields: &mut Value = reasoning.get_or_insert_with(|| Box::new(json!({})));
+            set(fields, string(&data["field"]), data.get("field").map(|_| text));
+            set(fields, "reasoning_details", data.get("details"));
         }
     }
-    message
+    let content = Some(text).filter(|text| unless_blank(text).is_some());
+    Sent::Assistant { content, tool_calls: non_empty(calls), reasoning }
 }
 
 fn take(delta: Delta, draft: &mut Draft) {

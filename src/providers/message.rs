@@ -1,8 +1,11 @@
 //! A conversation in no provider's shape. Each wire format converts it at the moment of the call.
 
+use std::collections::BTreeMap;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use crate::error::{Code, Error, Result};
@@ -64,7 +67,24 @@ pub struct Image {
 pub struct ToolDefinition {
     pub name: String,
     pub description: String,
-    pub parameters: Value,
+    pub parameters: Parameters,
+}
+
+/// A JSON Schema, kept as text: it is only copied, compared and sent, and a tree would make each of those slow.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Parameters(Box<RawValue>);
+
+impl From<Value> for Parameters {
+    fn from(schema: Value) -> Self {
+        Self(serde_json::value::to_raw_value(&schema).expect("a value serializes to JSON"))
+    }
+}
+
+impl PartialEq for Parameters {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.get() == other.0.get()
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -132,17 +152,49 @@ impl Image {
     }
 }
 
+/// An object with one field.
+pub(super) type Field<T> = BTreeMap<&'static str, T>;
+
+pub(super) fn field<T>(name: &'static str, value: T) -> Field<T> {
+    [(name, value)].into()
+}
+
+/// A request's body. Tools and history are its bulk, so they are written from borrowed parts, and not built as values.
+pub(super) fn assemble(rest: Value, tools: Option<Field<impl Serialize>>, history: Field<impl Serialize>) -> Vec<u8> {
+    #[derive(Serialize)]
+    struct Body<T, H> {
+        #[serde(flatten)]
+        rest: Value,
+        #[serde(flatten)]
+        tools: T,
+        #[serde(flatten)]
+        history: H,
+    }
+    crate::text::to_json(&Body { rest, tools, history })
+}
+
+/// What OpenAI's APIs take as either a string or a list.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(super) enum Content<'a, P> {
+    Text(&'a str),
+    Parts(Vec<P>),
+}
+
+#[derive(Serialize)]
+pub(super) struct Said<B> {
+    pub role: &'static str,
+    pub content: Vec<B>,
+}
+
 /// Messages for an API that wants roles to alternate: neighbours of one role join, and empty ones go.
-pub(super) fn alternating(
-    messages: &[Message],
-    blocks: impl Fn(&Message) -> Vec<Value>,
-) -> Vec<(&'static str, Vec<Value>)> {
-    let mut turns: Vec<(&str, Vec<Value>)> = Vec::new();
+pub(super) fn alternating<'a, B>(messages: &'a [Message], blocks: impl Fn(&'a Message) -> Vec<B>) -> Vec<Said<B>> {
+    let mut turns: Vec<Said<B>> = Vec::new();
     for message in messages {
         let role = if matches!(message, Message::Assistant { .. }) { "assistant" } else { "user" };
         match (turns.last_mut(), blocks(message)) {
-            (Some((last, content)), more) if *last == role => content.extend(more),
-            (_, content) if !content.is_empty() => turns.push((role, content)),
+            (Some(last), more) if last.role == role => last.content.extend(more),
+            (_, content) if !content.is_empty() => turns.push(Said { role, content }),
             _ => {}
         }
     }

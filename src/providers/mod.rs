@@ -46,7 +46,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(15);
 trait Wire: Sync {
     /// The path of the streaming call, below the base URL.
     fn path(&self, model: &Model) -> String;
-    fn body(&self, model: &Model, origin: &str, request: Request) -> Value;
+    fn body(&self, model: &Model, origin: &str, request: Request) -> Vec<u8>;
     /// Takes in one event.
     fn decode(&self, frame: &Frame, draft: &mut Draft) -> Result<Flow, Failure>;
 
@@ -142,7 +142,7 @@ impl Providers {
         };
         let (origin, patience) = (origin(model), model.stall_timeout());
         draft.restart(&origin);
-        let body = text::to_json(&wire.body(model, &origin, request));
+        let body = wire.body(model, &origin, request);
         let response = timeout(patience, self.send(model, &wire.path(model), Some(body))).await;
         let mut frames = wire.frames(expect_stream(response.map_err(|_| stalled(patience))??).await?);
 

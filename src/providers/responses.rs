@@ -1,23 +1,63 @@
 //! OpenAI's Responses API, with nothing stored on OpenAI's side.
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::draft::{Kind, REASONING, TEXT};
-use super::message::unless_blank;
+use super::message::{Content, assemble, field, unless_blank};
 use super::{
-    Draft, Failure, Flow, Frame, Image, Message, Native, Part, Request, Stop, Wire, count, non_empty, set, string,
+    Draft, Failure, Flow, Frame, Image, Message, Native, Part, Request, Stop, ToolDefinition, Wire, count, non_empty,
+    set, string,
 };
 use crate::settings::models::Model;
 use crate::usage::Tokens;
 
 pub struct Responses;
 
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "function")]
+struct Tool<'a> {
+    #[serde(flatten)]
+    definition: &'a ToolDefinition,
+    strict: bool,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Item<'a> {
+    Message {
+        role: &'static str,
+        content: Vec<Piece<'a>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        phase: Option<&'a Value>,
+    },
+    FunctionCall {
+        call_id: &'a str,
+        name: &'a str,
+        arguments: String,
+    },
+    FunctionCallOutput {
+        call_id: &'a str,
+        output: Content<'a, Piece<'a>>,
+    },
+    #[serde(untagged)]
+    Reasoning(&'a Value),
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Piece<'a> {
+    InputText { text: &'a str },
+    InputImage { image_url: String, detail: &'static str },
+    OutputText { text: &'a str, annotations: [(); 0] },
+}
+
 impl Wire for Responses {
     fn path(&self, _: &Model) -> String {
         "responses".into()
     }
 
-    fn body(&self, model: &Model, origin: &str, request: Request) -> Value {
+    fn body(&self, model: &Model, origin: &str, request: Request) -> Vec<u8> {
         let mut body = json!({"model": model.id, "stream": true, "store": false});
         // Models from before reasoning refuse to be asked for it.
         let reasons = !model.id.starts_with("gpt-4") && !model.id.starts_with("gpt-3");
@@ -25,12 +65,9 @@ impl Wire for Responses {
         set(&mut body, "instructions", unless_blank(request.system));
         set(&mut body, "max_output_tokens", model.profile.max_output_tokens);
         set(&mut body, "reasoning", model.profile.reasoning.map(|effort| json!({"effort": effort, "summary": "auto"})));
-        let tools = request.tools.iter().map(|tool| {
-            json!({"type": "function", "name": tool.name, "description": tool.description, "parameters": tool.parameters, "strict": false})
-        });
-        set(&mut body, "tools", non_empty(tools));
-        body["input"] = request.messages.iter().flat_map(|message| items(message, origin)).collect();
-        body
+        let tools = non_empty(request.tools.iter().map(|definition| Tool { definition, strict: false }));
+        let input: Vec<Item> = request.messages.iter().flat_map(|message| items(message, origin)).collect();
+        assemble(body, tools.map(|tools| field("tools", tools)), field("input", input))
     }
 
     fn decode(&self, frame: &Frame, draft: &mut Draft) -> Result<Flow, Failure> {
@@ -74,38 +111,38 @@ impl Wire for Responses {
     }
 }
 
-fn items(message: &Message, origin: &str) -> Vec<Value> {
+fn items<'a>(message: &'a Message, origin: &str) -> Vec<Item<'a>> {
     match message {
         Message::User { text, images } => {
-            vec![json!({"type": "message", "role": "user", "content": content(text, images)})]
+            vec![Item::Message { role: "user", content: content(text, images), phase: None }]
         }
         Message::ToolResult { id, output, images, .. } => {
-            let output = if images.is_empty() { output.as_str().into() } else { content(output, images) };
-            vec![json!({"type": "function_call_output", "call_id": id, "output": output})]
+            let output =
+                if images.is_empty() { Content::Text(output) } else { Content::Parts(content(output, images)) };
+            vec![Item::FunctionCallOutput { call_id: id, output }]
         }
         Message::Assistant { parts } => {
-            let item = |part: &Part| match part {
-                Part::Reasoning { native, .. } => Native::data_for(native, origin).cloned(),
-                Part::Call(call) => Some(
-                    json!({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments.to_string()}),
-                ),
-                Part::Text { text, native } => {
-                    let content = json!([{"type": "output_text", "text": unless_blank(text)?, "annotations": []}]);
-                    let mut item = json!({"type": "message", "role": "assistant", "content": content});
-                    set(&mut item, "phase", Native::data_for(native, origin).and_then(|data| data.get("phase")));
-                    Some(item)
-                }
+            let item = |part: &'a Part| match part {
+                Part::Reasoning { native, .. } => Native::data_for(native, origin).map(Item::Reasoning),
+                Part::Call(call) => Some(Item::FunctionCall {
+                    call_id: &call.id,
+                    name: &call.name,
+                    arguments: call.arguments.to_string(),
+                }),
+                Part::Text { text, native } => Some(Item::Message {
+                    role: "assistant",
+                    content: vec![Piece::OutputText { text: unless_blank(text)?, annotations: [] }],
+                    phase: Native::data_for(native, origin).and_then(|data| data.get("phase")),
+                }),
             };
             parts.iter().filter_map(item).collect()
         }
     }
 }
 
-fn content(text: &str, images: &[Image]) -> Value {
-    let text = unless_blank(text).map(|text| json!({"type": "input_text", "text": text}));
-    let images =
-        images.iter().map(|image| json!({"type": "input_image", "image_url": image.data_url(), "detail": "auto"}));
-    text.into_iter().chain(images).collect()
+fn content<'a>(text: &'a str, images: &[Image]) -> Vec<Piece<'a>> {
+    let images = images.iter().map(|image| Piece::InputImage { image_url: image.data_url(), detail: "auto" });
+    unless_blank(text).map(|text| Piece::InputText { text }).into_iter().chain(images).collect()
 }
 
 /// Takes a whole item, which overrules the fragments that led up to it.

@@ -196,5 +196,5 @@ pub fn definition(tool: BuiltIn) -> ToolDefinition {
     let names: Vec<&str> = required.iter().map(|(name, _)| *name).collect();
     let properties: Value = required.into_iter().chain(optional).collect();
     let parameters = json!({"type": "object", "properties": properties, "required": names});
-    ToolDefinition { name: text::spelling(tool), description: description.into(), parameters }
+    ToolDefinition { name: text::spelling(tool), description: description.into(), parameters: parameters.into() }
 }

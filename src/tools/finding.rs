@@ -42,12 +42,13 @@ impl Toolbox {
                     "Find the tool for one step of a task, among those of: {}.",
                     text::clip(&servers, 800)
                 ),
-                parameters: Query::schema(),
+                parameters: Query::schema().into(),
             },
             ToolDefinition {
                 name: EXECUTE.into(),
                 description: "Run a tool that find_tool gave, with arguments that fit its input_schema.".into(),
-                parameters: json!({"type": "object", "properties": choice, "required": ["tool_id", "arguments"]}),
+                parameters: json!({"type": "object", "properties": choice, "required": ["tool_id", "arguments"]})
+                    .into(),
             },
         ]
     }
