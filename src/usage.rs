@@ -97,7 +97,9 @@ impl Usage {
 
 /// Usage by day and model, newest day first.
 pub async fn by_day(store: &Store) -> Result<Vec<Day>> {
-    let saved = store.documents.get(SUMS).await?;
+    // Those that the saved sums leave out nearly always fit in this page.
+    let (saved, newest) =
+        tokio::try_join!(store.documents.get(SUMS), store.journal.page(Stream::Usage, None, 2 * WORTH_SAVING))?;
     let sums: Sums = saved.as_ref().and_then(|saved| serde_json::from_slice(&saved.bytes).ok()).unwrap_or_default();
     let through = (Timestamp::now() - SETTLED).max(sums.through);
     let (mut settled, mut recent, mut count) = (Table::default(), Table::default(), 0);
@@ -112,7 +114,7 @@ pub async fn by_day(store: &Store) -> Result<Vec<Day>> {
         }
         Ok(entry.at > sums.through - SETTLED)
     };
-    store.journal.walk(Stream::Usage, visit).await?;
+    store.journal.walk_from(Stream::Usage, newest, visit).await?;
     if count >= WORTH_SAVING {
         let sums = Sums { through, days: settled.0.values().cloned().collect() };
         // Only a cache, so a full disk is no reason to fail.

@@ -22,7 +22,7 @@ use crate::error::{Code, Error, Result, blocking};
 use crate::plugins::agents::Agent;
 use crate::plugins::commands::Command;
 use crate::process::Child;
-use crate::store::{SessionInfo, Sessions, Site};
+use crate::store::{SessionInfo, Sessions, Site, blocking_if, is_bulky};
 use crate::text;
 use crate::workspace::Workspace;
 
@@ -169,9 +169,11 @@ impl Engine {
         Ok(was_running || waiting)
     }
 
-    /// Deletes the sessions that have been idle for longer than `retention_days`.
+    /// Deletes the sessions that have been idle for longer than `retention_days`, and what killed writers have left.
     pub async fn apply_retention(&self) -> Result<()> {
-        let Some(days) = self.services.settings().await?.retention_days else { return Ok(()) };
+        let (settings, tidied) = tokio::join!(self.services.settings(), self.services.store.tidy());
+        tidied.unwrap_or_else(|error| tracing::warn!("the store was not tidied: {error}"));
+        let Some(days) = settings?.retention_days else { return Ok(()) };
         let Ok(cutoff) = Timestamp::now().checked_sub(SignedDuration::from_hours(i64::from(days.get()) * 24)) else {
             return Ok(());
         };
@@ -194,10 +196,6 @@ impl Engine {
     pub(super) async fn load(&self, sessions: &Sessions, id: Uuid) -> Result<Loaded> {
         let (state, bookmark) = self.cache.take(id).map(|loaded| (loaded.state, loaded.bookmark)).unzip();
         let tail = sessions.read(id, bookmark).await?;
-        if tail.records.is_empty() {
-            Ok(Loaded::advance(state, tail))
-        } else {
-            blocking(|| Ok(Loaded::advance(state, tail))).await
-        }
+        blocking_if(is_bulky(&tail.records), || Ok(Loaded::advance(state, tail))).await
     }
 }

@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 
 use super::Caller;
 use super::event::Context;
-use crate::error::{Code, IoContext, Result, blocking};
+use crate::error::{Code, IoContext, Result};
 use crate::plugins::agents::Agent;
 use crate::plugins::skills::Skills;
 use crate::ranking::Finder;
@@ -69,12 +69,11 @@ impl Setup {
 
     /// The context for a new message. A session keeps the notes that it began with.
     pub async fn context(&self, previous: Option<&Context>, notebooks: String, caller: &Caller) -> Result<Context> {
-        let workspace = self.toolbox.workspace.clone();
         let rest = match previous.and_then(|previous| previous.notes.split_once('\n')) {
             Some((_, rest)) => rest.into(),
             None => {
                 let date = format!("This session began on {} (UTC).", jiff::Timestamp::now().strftime("%F"));
-                format!("{date}{}{notebooks}", blocking(move || instructions(&workspace)).await?)
+                format!("{date}{}{notebooks}", instructions(&self.toolbox.workspace)?)
             }
         };
         let notes = format!("{}{rest}", self.place());

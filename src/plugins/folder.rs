@@ -1,12 +1,11 @@
 //! A folder of authored files, wherever it rests.
 
 use std::collections::BTreeSet;
-use std::io::Read;
+use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use include_dir::{Dir, DirEntry, include_dir};
 
 use crate::error::{Code, Error, IoContext, Result};
@@ -73,7 +72,7 @@ impl Folder {
             }
             Self::Disk(path) => return Err(Error::invalid(format_args!("{} is not a file", path.display()))),
         };
-        read_whole(file, &location).map(Some)
+        read_whole(BufReader::new(file), &location).map(Some)
     }
 
     /// The names of what it holds, less the hidden ones.
@@ -96,14 +95,19 @@ impl Folder {
 
     /// Every file in it.
     pub async fn tree(&self, services: &Services) -> Result<Tree> {
-        if let Self::Disk(dir) = self {
-            return super::archive::read_tree(
+        match self {
+            Self::Disk(dir) => super::archive::read_tree(
                 &cap_std::fs::Dir::open_ambient_dir(dir, cap_std::ambient_authority()).at("read", dir)?,
-            );
+            ),
+            Self::Stored(path) => services.store.documents.tree(path).await,
+            Self::Embedded(_) | Self::Confined(..) => {
+                let mut tree = Tree::new();
+                for path in self.paths(services).await? {
+                    tree.extend(self.read(services, &path).await?.map(|bytes| (path, bytes)));
+                }
+                Ok(tree)
+            }
         }
-        let read = |path: String| async move { Ok(self.read(services, &path).await?.map(|bytes| (path, bytes))) };
-        let files = stream::iter(self.paths(services).await?).map(read).buffer_unordered(SIDE_BY_SIDE);
-        files.try_filter_map(|file| std::future::ready(Ok(file))).try_collect().await
     }
 
     async fn paths(&self, services: &Services) -> Result<Vec<String>> {

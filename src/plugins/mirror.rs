@@ -1,7 +1,8 @@
 //! Copies on disk, under `cache/`, of what rests in the binary or a database and is needed as files.
 //!
-//! A mirror is named by a hash of its content, is in place whole or not at all, and never changes. A process holds
-//! a shared lock on each one that it has used, so that no sweep takes it away.
+//! A mirror is named by a hash of its content, and is put in place whole. It is not synced: it lists its own files,
+//! and each use puts back any that a power cut or a cleaner has taken. A process holds a shared lock on each one that
+//! it has used, so that no sweep takes it away.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
@@ -15,10 +16,13 @@ use super::{Folder, Plugin, install};
 use crate::deployment::Deployment;
 use crate::error::{IoContext, Result, blocking, lock};
 use crate::services::Services;
-use crate::store::{Tree, local_files};
+use crate::store::{Durability, Tree, local_files};
+use crate::text;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const NAME_BYTES: usize = 12;
+/// In each mirror: the size of each of its files.
+const LISTING: &str = ".muaz-mirror.json";
 
 static HELD: Mutex<BTreeMap<PathBuf, File>> = Mutex::new(BTreeMap::new());
 
@@ -29,21 +33,42 @@ pub async fn on_disk(services: &Services, folder: &Folder) -> Result<PathBuf> {
     }
     let (name, tree) = identify(services, folder).await?;
     let dir = cache(&services.deployment)?.join(name);
-    if !hold(&dir) {
+    if !(hold(&dir) && is_whole(&dir)) {
         let tree = if let Some(tree) = tree { tree } else { folder.tree(services).await? };
         services.store.admit_write().await?;
         let target = dir.clone();
-        blocking(move || {
-            let staged = local_files::stage_tree(target.parent().unwrap_or(&target), &tree)?;
-            // Another process may have made the same one meanwhile.
-            std::fs::rename(staged.path(), &target)
-                .or_else(|error| target.is_dir().then_some(()).ok_or(error))
-                .at("create", &target)
-        })
-        .await?;
+        blocking(move || write(&target, tree)).await?;
+        lock(&HELD).remove(&dir);
         hold(&dir);
     }
     Ok(dir)
+}
+
+fn is_whole(dir: &Path) -> bool {
+    let listing = std::fs::read(dir.join(LISTING)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    listing
+        .is_some_and(|sizes: BTreeMap<String, usize>| sizes.iter().all(|(path, size)| has_size(&dir.join(path), *size)))
+}
+
+fn has_size(file: &Path, size: usize) -> bool {
+    file.metadata().is_ok_and(|found| found.is_file() && found.len() == size as u64)
+}
+
+/// Makes the mirror, or mends the one that is there, which running programs may be using.
+fn write(dir: &Path, mut tree: Tree) -> Result<()> {
+    tree.remove(LISTING);
+    let listing = text::to_json(&tree.iter().map(|(path, bytes)| (path, bytes.len())).collect::<BTreeMap<_, _>>());
+    tree.insert(LISTING.into(), listing.into());
+    let staged = local_files::stage_tree(dir.parent().unwrap_or(dir), &tree, Durability::Written)?;
+    if std::fs::rename(staged.path(), dir).is_ok() {
+        return Ok(());
+    }
+    for (path, _) in tree.iter().filter(|(path, bytes)| *path == LISTING || !has_size(&dir.join(path), bytes.len())) {
+        let file = dir.join(path);
+        local_files::create_dir(file.parent().unwrap_or(dir))?;
+        std::fs::rename(staged.path().join(path), &file).at("create", &file)?;
+    }
+    Ok(())
 }
 
 /// A folder's mirror's name, and its files if they had to be read for that.
@@ -80,7 +105,7 @@ fn cache(deployment: &Deployment) -> Result<PathBuf> {
     let mut temporary = lock(&TEMPORARY);
     let made = match temporary.take() {
         Some(made) => made,
-        None => local_files::stage_tree(&std::env::temp_dir(), &Tree::new())?,
+        None => local_files::stage_tree(&std::env::temp_dir(), &Tree::new(), Durability::Written)?,
     };
     Ok(temporary.insert(made).path().into())
 }
@@ -113,8 +138,8 @@ async fn sweep(services: &Services) -> Result<()> {
     let mut wanted = HashSet::new();
     for plugin in Plugin::all(services).await?.iter().filter(|plugin| plugin.folder.on_disk().is_none()) {
         let skills = plugin.folder.join("skills");
-        for folder in skills.names(services).await?.iter().map(|name| skills.join(name)).chain([plugin.folder.clone()])
-        {
+        let each = skills.names(services).await?.into_iter().map(|name| skills.join(&name));
+        for folder in each.chain([skills.clone(), plugin.folder.clone()]) {
             wanted.insert(cache.join(identify(services, &folder).await?.0));
         }
     }

@@ -1,7 +1,8 @@
 //! Skills: a folder each, named for the skill, with a `SKILL.md` and whatever that refers to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, stream};
@@ -32,6 +33,8 @@ pub struct Place {
     standing: Standing,
     /// Its name in messages.
     location: String,
+    /// The names in it, where it has been listed.
+    listed: Option<Arc<BTreeSet<String>>>,
 }
 
 /// Whether a skill's `allowed-tools` count.
@@ -83,7 +86,13 @@ impl Place {
             } else {
                 Folder::Disk(dir)
             };
-            Self { source: "project".into(), folder, standing: Standing::Unaccepted, location: path.into() }
+            Self {
+                source: "project".into(),
+                folder,
+                standing: Standing::Unaccepted,
+                location: path.into(),
+                listed: None,
+            }
         };
         let project = project.into_iter().flat_map(|workspace| PROJECT_FOLDERS.map(|path| in_project(workspace, path)));
         project.chain(plugins.iter().map(|plugin| Self::in_plugin(plugin, "skills"))).collect()
@@ -92,7 +101,7 @@ impl Place {
     pub fn in_plugin(plugin: &Plugin, path: &str) -> Self {
         let standing = if plugin.entry.trusted { Standing::Trusted } else { Standing::Untrusted };
         let folder = if path.is_empty() { plugin.folder.clone() } else { plugin.folder.join(path) };
-        Self { source: plugin.name.clone(), folder, standing, location: plugin.locate(path) }
+        Self { source: plugin.name.clone(), folder, standing, location: plugin.locate(path), listed: None }
     }
 
     /// One of an agent's `skills.paths`.
@@ -106,10 +115,25 @@ impl Place {
             folder: folder.join(&path),
             standing: Standing::Unaccepted,
             location: written.into(),
+            listed: None,
         })
     }
 
+    /// Readies it for many lookups: one listing, and one mirror, cost less than one of each for every name.
+    async fn expect_many(&mut self, services: &Services, wanted: &[String]) -> Result<()> {
+        let names = self.folder.names(services).await?;
+        if self.folder.on_disk().is_none() && wanted.iter().filter(|name| names.contains(*name)).count() > SIDE_BY_SIDE
+        {
+            self.folder = Folder::Disk(mirror::on_disk(services, &self.folder).await?);
+        }
+        self.listed = Some(Arc::new(names));
+        Ok(())
+    }
+
     pub async fn find(&self, services: &Services, name: &str) -> Result<Option<Found>> {
+        if self.listed.as_ref().is_some_and(|names| !names.contains(name)) {
+            return Ok(None);
+        }
         let folder = self.folder.join(name);
         let read = match folder.read(services, FILE).await {
             Err(error) => Err(error.unless_outage()?),
@@ -252,6 +276,10 @@ impl Skills {
         for written in wanted.paths.iter().rev() {
             let place = Place::named_by(services, agent, written).await;
             places.splice(after_local..after_local, skills.keep(agent, place)?);
+        }
+        if wanted.allow.len() > SIDE_BY_SIDE {
+            // Where this fails, each lookup meets the same cause and reports it.
+            join_all(places.iter_mut().map(|place| place.expect_many(services, &wanted.allow))).await;
         }
         let names: indexmap::IndexSet<&String> = wanted.allow.iter().collect();
         let mut chosen = Vec::new();

@@ -48,6 +48,14 @@ pub(super) trait DocumentPort: Send + Sync {
     }
     /// The paths that begin with `prefix`, in byte order.
     async fn list(&self, prefix: &str) -> Result<Vec<String>>;
+    /// The documents whose paths begin with `prefix`, by the rest of each path.
+    async fn get_all(&self, prefix: &str) -> Result<Tree> {
+        let mut tree = Tree::new();
+        for path in self.list(prefix).await? {
+            tree.extend(self.get(&path).await?.map(|document| (path[prefix.len()..].to_owned(), document.bytes)));
+        }
+        Ok(tree)
+    }
     /// The directory, where documents are files.
     fn root(&self) -> Option<&Path> {
         None
@@ -71,6 +79,13 @@ impl Documents {
         let mut paths = store_call("documents.list", self.port.list(prefix)).await?;
         paths.retain(|path| (self.check_path)(path).is_ok());
         Ok(paths)
+    }
+
+    /// Every document in a folder.
+    pub async fn tree(&self, folder: &str) -> Result<Tree> {
+        let mut tree = store_call("documents.tree", self.port.get_all(&format!("{folder}/"))).await?;
+        tree.retain(|path, _| (self.check_path)(&format!("{folder}/{path}")).is_ok());
+        Ok(tree)
     }
 
     /// Writes `new`, or deletes, if the document is still `seen`; tells whether it was.

@@ -34,6 +34,11 @@ pub(super) struct ScopeRecord {
     pub purging: bool,
 }
 
+#[derive(Deserialize)]
+struct Version {
+    format: u32,
+}
+
 pub(super) struct Fence {
     port: Arc<dyn DocumentPort>,
     scope: Scope,
@@ -48,11 +53,11 @@ impl ScopeRecord {
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Version {
-            format: u32,
-        }
-        let damaged = |error| Code::StoreDamaged.error(format_args!("the store's {RECORD} is damaged: {error}"));
+        let damaged = |error| {
+            Code::StoreDamaged
+                .error(format_args!("the store's {RECORD} is damaged: {error}"))
+                .hint("restore it from a backup, or erase the scope with `muaz purge-scope`")
+        };
         let Version { format } = serde_json::from_slice(bytes).map_err(damaged)?;
         if format > FORMAT {
             let cause = format!("the store has format {format}, and this muaz reads up to {FORMAT}");
@@ -85,16 +90,27 @@ impl Fence {
         self.refusal()
     }
 
-    pub async fn read(&self) -> Result<Option<(Document, ScopeRecord)>> {
+    async fn read(&self) -> Result<Option<(Document, ScopeRecord)>> {
         let Some(document) = self.port.get(RECORD).await? else { return Ok(None) };
         let record = ScopeRecord::parse(&document.bytes)?;
+        Ok(Some((document, record)))
+    }
+
+    /// A damaged record does not stand in a purge's way. One of a newer format does.
+    pub async fn read_to_purge(&self) -> Result<Option<(Document, ScopeRecord)>> {
+        let Some(document) = self.port.get(RECORD).await? else { return Ok(None) };
+        let is_newer = serde_json::from_slice(&document.bytes).is_ok_and(|Version { format }| format > FORMAT);
+        let record = match ScopeRecord::parse(&document.bytes) {
+            Err(_) if !is_newer => ScopeRecord::new(&self.scope),
+            parsed => parsed?,
+        };
         Ok(Some((document, record)))
     }
 
     /// Marks the record, and returns once no process can still write.
     pub async fn shut(&self) -> Result<()> {
         loop {
-            let (seen, record) = self.read().await?.unzip();
+            let (seen, record) = self.read_to_purge().await?.unzip();
             let marked = ScopeRecord { purging: true, ..record.unwrap_or_else(|| ScopeRecord::new(&self.scope)) };
             if self.port.swap(RECORD, seen.as_ref(), Some(text::to_json(&marked).into())).await? {
                 tokio::time::sleep(TRUST + LANDING).await;

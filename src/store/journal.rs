@@ -63,6 +63,9 @@ impl<T> Entry<T> {
 }
 
 impl Journal {
+    /// The records in a page, for one who reads them all.
+    pub const BULK: usize = 1000;
+
     pub async fn append<T: Serialize + Sync>(&self, stream: Stream, entries: &[Entry<T>]) -> Result<()> {
         if entries.is_empty() {
             return Ok(());
@@ -94,18 +97,26 @@ impl Journal {
     pub async fn walk<T: DeserializeOwned>(
         &self,
         stream: Stream,
+        visit: impl FnMut(Entry<T>) -> Result<bool>,
+    ) -> Result<()> {
+        self.walk_from(stream, self.page(stream, None, Self::BULK).await?, visit).await
+    }
+
+    /// The same, from a page that has been read.
+    pub async fn walk_from<T: DeserializeOwned>(
+        &self,
+        stream: Stream,
+        mut page: Page<Entry<T>>,
         mut visit: impl FnMut(Entry<T>) -> Result<bool>,
     ) -> Result<()> {
-        let mut cursor = None;
         loop {
-            let page = self.page(stream, cursor.as_deref(), 1000).await?;
             for entry in page.items {
                 if !visit(entry)? {
                     return Ok(());
                 }
             }
             let Some(next) = page.next else { return Ok(()) };
-            cursor = Some(next);
+            page = self.page(stream, Some(&next), Self::BULK).await?;
         }
     }
 }

@@ -13,7 +13,8 @@ mod sessions;
 mod site;
 mod table;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use serde::Serialize;
@@ -27,9 +28,11 @@ pub use self::fs::{files as local_files, refuse_mount_point};
 use self::journal::JournalPort;
 pub use self::journal::{Entry, Journal, Stream};
 use self::sessions::SessionPort;
-pub use self::sessions::{Bookmark, Durability, Lease, Record, SessionInfo, Sessions, Tail};
+pub use self::sessions::{Bookmark, Durability, Lease, Record, SessionInfo, Sessions, Tail, blocking_if, is_bulky};
 pub use self::site::{Census, ScopeSummary, Site};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, lock};
+
+const JUST_NOW: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Store {
@@ -42,6 +45,7 @@ pub struct Store {
     pub(crate) keychain_names: Documents,
     fence: Arc<Fence>,
     sweeper: Arc<dyn Sweeper>,
+    checked_at: Arc<Mutex<Option<Instant>>>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -67,17 +71,32 @@ trait Sweeper: Send + Sync {
     async fn census(&self) -> Result<Census>;
     /// Removes everything but the scope's own record.
     async fn sweep(&self) -> Result<()>;
+    /// For a backend whose writers do not clear up after each other.
+    async fn tidy(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 impl Store {
     /// Checks that the store answers, that its format is known, and that the scope is not being purged.
     pub async fn check(&self) -> Result<()> {
-        self.fence.observe().await
+        if self.take_first_check() { Ok(()) } else { self.fence.observe().await }
+    }
+
+    /// Whether [`Site::check`] has only just passed. That answers one probe, so a gateway is ready a round trip sooner.
+    fn take_first_check(&self) -> bool {
+        lock(&self.checked_at).take().is_some_and(|at| at.elapsed() < JUST_NOW)
     }
 
     /// Renews the permission to write if it is due, so that a write soon after need not wait for that.
     pub async fn prepare(&self) -> Result<()> {
+        self.take_first_check();
         self.fence.refresh().await
+    }
+
+    /// Removes what killed writers have left behind.
+    pub async fn tidy(&self) -> Result<()> {
+        self.sweeper.tidy().await
     }
 
     /// Call before writing one of the scope's files outside the store.

@@ -13,8 +13,10 @@ use uuid::Uuid;
 
 use super::fence::Fence;
 use super::{Page, bad_cursor};
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Error, Result, blocking};
 use crate::telemetry::store_call;
+
+pub(super) const BULKY_BYTES: u64 = 32 << 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct SessionInfo {
@@ -216,6 +218,19 @@ impl Lease {
         self.fence.admit().await?;
         store_call("sessions.release", self.port.release()).await
     }
+}
+
+/// Whether reading or writing these would keep other tasks waiting.
+pub fn is_bulky(records: &[Record]) -> bool {
+    records.iter().map(|record| record.event.get().len() as u64).sum::<u64>() > BULKY_BYTES
+}
+
+/// Does quick work in place, since a change of thread would cost more.
+pub async fn blocking_if<T: Send + 'static>(
+    slow: bool,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    if slow { blocking(work).await } else { work() }
 }
 
 pub(super) fn no_session(id: Uuid) -> Error {

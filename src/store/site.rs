@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -12,7 +13,7 @@ use super::table::{self, Database};
 use super::{Journal, Sessions, Store, fs};
 use crate::deployment::{Deployment, Scope, StoreLocation};
 use crate::egress::Egress;
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Error, Result, lock};
 
 pub struct Site(Kind);
 
@@ -88,8 +89,8 @@ impl Site {
 
     /// Checks the database and one scope's store side by side. A misshapen table explains whatever else fails.
     pub async fn check(&self, store: &Store) -> Result<()> {
-        let (shape, scope) = tokio::join!(self.verify(), store.check());
-        shape.and(scope)
+        let (shape, scope) = tokio::join!(self.verify(), store.fence.observe());
+        shape.and(scope).map(|()| *lock(&store.checked_at) = Some(Instant::now()))
     }
 
     pub fn open(&self, scope: &Scope) -> Result<Store> {
@@ -106,6 +107,7 @@ impl Site {
             sessions: Sessions { port: backend.sessions, fence: fence.clone() },
             journal: Journal { port: backend.journal, fence: fence.clone() },
             sweeper: backend.sweeper,
+            checked_at: Arc::default(),
             fence,
         })
     }
@@ -116,8 +118,9 @@ impl Site {
             Kind::Table(database) => database.every_scopes(&table::scope_record_key()).await?,
         };
         let mut scopes = Vec::new();
-        for bytes in records {
-            let ScopeRecord { scope, created_at, purging, .. } = ScopeRecord::parse(&bytes)?;
+        for (name, bytes) in records {
+            let ScopeRecord { scope, created_at, purging, .. } =
+                ScopeRecord::parse(&bytes).map_err(|error| error.within(name))?;
             let store = self.open(&scope)?;
             let session = store.sessions.list(None, 1).await?.items.pop().map(|session| session.updated_at);
             let audit = store.journal.page::<serde_json::Value>(super::Stream::Audit, None, 1).await?.items.pop();
@@ -131,7 +134,7 @@ impl Site {
     /// What a scope has stored, or nothing if there is no trace of it.
     pub async fn census(&self, scope: &Scope) -> Result<Option<Census>> {
         let store = self.open(scope)?;
-        let (record, census) = tokio::try_join!(store.fence.read(), store.sweeper.census())?;
+        let (record, census) = tokio::try_join!(store.fence.read_to_purge(), store.sweeper.census())?;
         Ok((record.is_some() || census != Census::default()).then_some(census))
     }
 

@@ -11,7 +11,7 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use tempfile::{NamedTempFile, TempDir};
 
 use crate::error::{IoContext, Result};
-use crate::store::Tree;
+use crate::store::{Durability, Tree};
 
 const TEMPORARY: &str = ".muaz-tmp-";
 
@@ -62,7 +62,7 @@ pub fn remove(path: &Path) -> Result<bool> {
 }
 
 /// Writes files into a new temporary directory in `dir`. Stores keep no modes, so content decides what may be run.
-pub fn stage_tree(dir: &Path, tree: &Tree) -> Result<TempDir> {
+pub fn stage_tree(dir: &Path, tree: &Tree, durability: Durability) -> Result<TempDir> {
     create_dir(dir)?;
     let staged =
         tempfile::Builder::new().prefix(TEMPORARY).permissions(PermissionsExt::from_mode(0o700)).tempdir_in(dir);
@@ -76,8 +76,10 @@ pub fn stage_tree(dir: &Path, tree: &Tree) -> Result<TempDir> {
         written.extend(path.ancestors().take_while(|above| *above != dir).map(PathBuf::from));
     }
     written.iter().try_for_each(|path| inherit_owner(path))?;
-    // Once all are written, so that the filesystem can commit them together.
-    written.iter().try_for_each(|path| File::open(path).and_then(|file| file.sync_all()).at("sync", path))?;
+    if durability == Durability::Synced {
+        // Once all are written, so that the filesystem can commit them together.
+        written.iter().try_for_each(|path| File::open(path).and_then(|file| file.sync_all()).at("sync", path))?;
+    }
     Ok(staged)
 }
 
@@ -90,7 +92,7 @@ pub(in crate::store) fn replace_dir(dir: &Path, tree: &Tree, keep: &str, root: &
     let left_by_crashes =
         entries(root)?.into_iter().filter(|path| is_temporary(path) && is_older(path, Duration::from_secs(3600)));
     left_by_crashes.into_iter().try_for_each(|path| remove(&path).map(drop))?;
-    let staged = stage_tree(root, tree)?;
+    let staged = stage_tree(root, tree, Durability::Synced)?;
     create_dir(dir.parent().unwrap_or(root))?;
     let _lock = Lock::dir(root)?;
     if let Some(kept) = read(&dir.join(keep))? {
@@ -103,7 +105,7 @@ pub(in crate::store) fn replace_dir(dir: &Path, tree: &Tree, keep: &str, root: &
 
 /// Removes a directory in one step, by way of a temporary one in `beside`.
 pub fn discard(dir: &Path, beside: &Path) -> Result<()> {
-    let bin = stage_tree(beside, &Tree::new())?;
+    let bin = stage_tree(beside, &Tree::new(), Durability::Written)?;
     if_present(std::fs::rename(dir, bin.path().join("old"))).at("remove", dir)?.map_or(Ok(()), |()| sync_parent(dir))
 }
 
@@ -121,7 +123,9 @@ pub(super) fn temporary_in(dir: &Path) -> Result<NamedTempFile> {
 /// Removes the temporary files of writers that were killed, which may hold what has since been changed or deleted.
 /// A live writer locks its file before it writes anything.
 pub(super) fn remove_abandoned(dir: &Path) {
-    for path in entries(dir).unwrap_or_default().into_iter().filter(|path| is_temporary(path)) {
+    for path in
+        dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).filter(|path| is_temporary(path))
+    {
         let begun = path.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() > 0);
         if begun && File::open(&path).is_ok_and(|file| file.try_lock().is_ok()) {
             let _ = std::fs::remove_file(path);

@@ -2,13 +2,13 @@
 //!
 //! It is valid JSON with one entry a line, oldest first. Activity appends an entry over the closing
 //! bracket, and a listing reads from the end, so neither costs more as sessions pile up. Superseded
-//! entries are dropped whenever the file has doubled. It is never synced: if it is torn, or older
-//! than its directory, it is rebuilt from the logs. If it cannot be written, as on a full disk, muaz
-//! does without it, so that sessions can still be listed and deleted.
+//! entries, and the spaces that a deletion leaves, are dropped whenever the file has doubled. If it is
+//! torn, or older than its directory, it is rebuilt from the logs. If it cannot be written, as on a
+//! full disk, muaz does without it, so that sessions can still be listed and deleted.
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -62,19 +62,25 @@ impl<'a> Index<'a> {
             return self.remove_file();
         }
         // The first entry has no comma before it, so it too takes a rewrite.
-        if length > compact_at(file) {
-            self.remove_file()?;
-            self.rewrite(None);
-        }
-        Ok(())
+        self.compact_if_due(file, length)
     }
 
     /// Removes a session's log, and every trace of it here.
     pub fn delete(self, id: Uuid, log: &Path) -> Result<()> {
-        self.remove_file()?;
-        files::erase(log)?;
-        self.rewrite(Some(id));
-        Ok(())
+        let torn = match &self.content {
+            Content::Saved(file) => blank_out(file, id).ok().flatten().map(|end| (file, end)),
+            Content::Unsaved(_) => None,
+        };
+        if torn.is_none() {
+            self.remove_file()?;
+        }
+        files::remove(log)?;
+        files::sync_parent(log)?;
+        match torn {
+            Some((file, end)) if file.write_all_at(TAIL, end).is_ok() => self.compact_if_due(file, end),
+            // Missing or torn, it is rebuilt when it is next needed.
+            _ => Ok(()),
+        }
     }
 
     /// Each session's latest entry, newest first.
@@ -91,13 +97,15 @@ impl<'a> Index<'a> {
     }
 
     /// Copies the latest entries to a new file. Only their places are held meanwhile, so memory hardly grows with them.
-    fn rewrite(&self, without: Option<Uuid>) {
-        let Content::Saved(file) = &self.content else { return };
+    fn compact_if_due(&self, file: &File, length: u64) -> Result<()> {
+        if length <= compact_at(file) {
+            return Ok(());
+        }
+        self.remove_file()?;
         let copy = || {
             let places =
                 latest(file, self.dir)?.map(|entry| entry.map(|(info, place)| (info.updated_at, info.id, place)));
             let mut places = places.collect::<Result<Vec<_>>>()?;
-            places.retain(|(_, id, _)| Some(*id) != without);
             places.sort_unstable_by_key(|(at, id, _)| (at.as_microsecond(), *id));
             let bytes = places.iter().map(|(.., place)| (place.end - place.start) as usize).sum();
             let entries = places.into_iter().map(|(.., place)| {
@@ -107,7 +115,33 @@ impl<'a> Index<'a> {
             write(self.dir, bytes, entries)
         };
         let _ = copy().inspect_err(|error| tracing::warn!("{error}"));
+        Ok(())
     }
+}
+
+/// Writes spaces over a session's entries, and over the closing bracket, so that a crash leaves the index torn and not
+/// wrong. Gives where the bracket belongs, if any entry is left.
+fn blank_out(file: &File, id: Uuid) -> io::Result<Option<u64>> {
+    let blank = |at: u64, count: usize| file.write_all_at(&vec![b' '; count], at);
+    let end = file.metadata()?.len() - TAIL.len() as u64;
+    blank(end, TAIL.len())?;
+    (&*file).rewind()?;
+    let (mut reader, mut line) = (BufReader::with_capacity(SLACK_BYTES, file), Vec::new());
+    let (own, mut any_left) = (format!("{{\"id\":\"{id}\""), false);
+    let mut at = reader.skip_until(b'\n')? as u64;
+    while reader.read_until(b'\n', &mut line)? > 0 {
+        let entry = entry_in(&line);
+        if entry.starts_with(own.as_bytes()) {
+            blank(at, line.len() - 1)?;
+        } else if !any_left && !entry.is_empty() {
+            // It is now the first, which has no comma before it.
+            blank(at, usize::from(line.starts_with(b",")))?;
+            any_left = true;
+        }
+        at += line.len() as u64;
+        line.clear();
+    }
+    file.sync_data().map(|()| any_left.then_some(end))
 }
 
 fn entry_in(line: &[u8]) -> &[u8] {

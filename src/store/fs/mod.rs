@@ -42,9 +42,11 @@ pub(super) fn open(base: &Path, scope: &Scope) -> Result<Backend> {
     })
 }
 
-pub(super) fn scope_records(base: &Path) -> Result<Vec<Bytes>> {
+pub(super) fn scope_records(base: &Path) -> Result<Vec<(String, Bytes)>> {
     let dirs = files::entries(&sibling(base, "scopes"))?.into_iter().chain([base.into()]).filter(|dir| dir.is_dir());
-    dirs.filter_map(|dir| files::read(&dir.join(RECORD)).transpose()).collect()
+    let read =
+        |dir: PathBuf| Result::Ok(files::read(&dir.join(RECORD))?.map(|bytes| (dir.display().to_string(), bytes)));
+    dirs.map(read).filter_map(Result::transpose).collect()
 }
 
 /// Refuses a directory whose siblings would fall outside its volume.

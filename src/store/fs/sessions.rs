@@ -3,7 +3,7 @@
 //! A line is a record, or `{"session": …}`, of which the last one counts. The lease is an exclusive
 //! lock on the log.
 
-use std::fs::{File, TryLockError};
+use std::fs::{File, Metadata, TryLockError};
 use std::io::{BufRead, BufReader, ErrorKind, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -19,8 +19,8 @@ use super::files;
 use super::index::{self, Index};
 use super::lines;
 use crate::error::{Code, IoContext, Result, blocking, lock};
-use crate::store::sessions::{LeasePort, SessionPort, lease_lost, no_session, turn_running};
-use crate::store::{Bookmark, Durability, Record, SessionInfo, Tail};
+use crate::store::sessions::{BULKY_BYTES, LeasePort, SessionPort, lease_lost, no_session, turn_running};
+use crate::store::{Bookmark, Durability, Record, SessionInfo, Tail, blocking_if, is_bulky};
 use crate::text;
 
 #[derive(Clone)]
@@ -92,6 +92,11 @@ fn place(inode: u64, offset: u64) -> String {
     format!("{inode}:{offset}")
 }
 
+/// The offset at which a read goes on, if the bookmark is one of this file's.
+fn resume_at(from: &Bookmark, file: &Metadata) -> Option<u64> {
+    from.place.strip_prefix(&format!("{}:", file.ino()))?.parse().ok().filter(|offset| *offset <= file.len())
+}
+
 impl Log {
     fn open(dir: &Path, id: Uuid) -> Result<Self> {
         let path = log_path(dir, id);
@@ -101,10 +106,7 @@ impl Log {
 
     fn read(&self, from: Option<Bookmark>) -> Result<Tail> {
         let metadata = self.file.metadata().at("read", &self.path)?;
-        let resumed = from.and_then(|from| {
-            let offset = from.place.strip_prefix(&format!("{}:", metadata.ino()))?.parse().ok()?;
-            (offset <= metadata.len()).then_some((offset, from.seq, Some(from.info)))
-        });
+        let resumed = from.and_then(|from| Some((resume_at(&from, &metadata)?, from.seq, Some(from.info))));
         let (mut offset, mut seq, mut info) = resumed.unwrap_or((0, 0, None));
         let from_start = offset == 0;
 
@@ -202,8 +204,10 @@ impl SessionPort for Logs {
     }
 
     async fn read(&self, id: Uuid, from: Option<Bookmark>) -> Result<Tail> {
-        self.run(move |logs| {
-            let log = Log::open(&logs.dir, id)?;
+        let log = Log::open(&self.dir, id)?;
+        let metadata = log.file.metadata().at("read", &log.path)?;
+        let unread = metadata.len() - from.as_ref().and_then(|from| resume_at(from, &metadata)).unwrap_or(0);
+        blocking_if(unread > BULKY_BYTES, move || {
             // Asked on both sides of the read, so that a turn that begins or ends meanwhile does not look cut off.
             let was_leased = log.is_leased()?;
             let mut tail = log.read(from)?;
@@ -314,8 +318,8 @@ impl LeasePort for Arc<Held> {
     }
 
     async fn append(&self, records: Vec<Record>, durability: Durability) -> Result<()> {
-        let held = self.clone();
-        blocking(move || held.write(to_lines(None, &records), records.last(), durability)).await
+        let (held, slow) = (self.clone(), durability == Durability::Synced || is_bulky(&records));
+        blocking_if(slow, move || held.write(to_lines(None, &records), records.last(), durability)).await
     }
 
     async fn poll(&self) -> Result<bool> {

@@ -13,7 +13,8 @@ use aws_sdk_dynamodb::operation::query::builders::QueryFluentBuilder;
 use aws_sdk_dynamodb::primitives::Blob;
 use aws_sdk_dynamodb::types::AttributeValue::{self, B, N, S};
 use aws_sdk_dynamodb::types::{
-    DeleteRequest, KeySchemaElement, KeyType, ProjectionType, ScalarAttributeType, TableDescription, WriteRequest,
+    DeleteRequest, KeySchemaElement, KeyType, ProjectionType, PutRequest, ScalarAttributeType, TableDescription,
+    WriteRequest,
 };
 use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
@@ -142,11 +143,12 @@ impl Database for Dynamo {
         if indexed { Ok(()) } else { Err(self.misshapen("lacks the index gsi1 on GSI1PK and GSI1SK, projecting ALL")) }
     }
 
-    async fn every_scopes(&self, key: &str) -> Result<Vec<Bytes>> {
+    async fn every_scopes(&self, key: &str) -> Result<Vec<(String, Bytes)>> {
         let scan = self.client.scan().table_name(&self.name).consistent_read(true).filter_expression("SK = :key");
         let items = scan.expression_attribute_values(":key", S(key.into())).into_paginator().items().send();
         let items = items.try_collect().await.map_err(|error| self.failure(error))?;
-        Ok(items.into_iter().map(|item| row(item).data).collect())
+        let scope = |item: &Item| item.get("PK").and_then(|scope| scope.as_s().ok()).cloned().unwrap_or_default();
+        Ok(items.into_iter().map(|item| (scope(&item), row(item).data)).collect())
     }
 }
 
@@ -180,11 +182,25 @@ impl Scoped {
         }
     }
 
-    async fn delete_batch(&self, keys: Vec<String>) -> Result<()> {
+    fn item(&self, row: &Row) -> Item {
+        let mut item = self.key(&row.key);
+        item.extend([("version".into(), S(row.version.clone())), ("data".into(), B(Blob::new(row.data.to_vec())))]);
+        if row.chunks > 0 {
+            item.insert("chunks".into(), N(row.chunks.to_string()));
+        }
+        if let Some(recency) = &row.recency {
+            item.extend([("GSI1PK".into(), self.partition.clone()), ("GSI1SK".into(), S(recency.clone()))]);
+        }
+        item
+    }
+
+    async fn write_all(&self, writes: Vec<WriteRequest>) -> Result<()> {
+        let batches: Vec<Vec<WriteRequest>> = writes.chunks(BATCH).map(<[WriteRequest]>::to_vec).collect();
+        stream::iter(batches).map(|batch| self.write_batch(batch)).buffer_unordered(CONCURRENCY).try_collect().await
+    }
+
+    async fn write_batch(&self, mut left: Vec<WriteRequest>) -> Result<()> {
         let Dynamo { client, name } = &self.dynamo;
-        let deletes = keys.iter().map(|key| DeleteRequest::builder().set_key(Some(self.key(key))).build().ok());
-        let mut left: Vec<_> =
-            deletes.map(|delete| WriteRequest::builder().set_delete_request(delete).build()).collect();
         let backoff = ExponentialBuilder::new().with_jitter().with_min_delay(FIRST_BACKOFF).with_max_delay(TIMEOUT);
         for pause in backoff.with_max_times(2 * ATTEMPTS as usize).build() {
             let reply = client.batch_write_item().request_items(name, left).send().await;
@@ -195,7 +211,7 @@ impl Scoped {
             }
             tokio::time::sleep(pause).await;
         }
-        Err(self.dynamo.unavailable("it keeps throttling deletes"))
+        Err(self.dynamo.unavailable("it keeps throttling writes"))
     }
 }
 
@@ -207,15 +223,8 @@ impl Table for Scoped {
     }
 
     async fn put(&self, row: &Row, expect: Expect<'_>) -> Result<bool> {
-        let mut put = self.dynamo.client.put_item().table_name(&self.dynamo.name).set_item(Some(self.key(&row.key)));
-        put = put.item("version", S(row.version.clone())).item("data", B(Blob::new(row.data.to_vec())));
-        if row.chunks > 0 {
-            put = put.item("chunks", N(row.chunks.to_string()));
-        }
-        if let Some(recency) = &row.recency {
-            put = put.item("GSI1PK", self.partition.clone()).item("GSI1SK", S(recency.clone()));
-        }
-        put = match expect {
+        let put = self.dynamo.client.put_item().table_name(&self.dynamo.name).set_item(Some(self.item(row)));
+        let put = match expect {
             Expect::Anything => put,
             Expect::Absent => put.condition_expression("attribute_not_exists(PK)"),
             Expect::Version(version) => {
@@ -232,9 +241,16 @@ impl Table for Scoped {
         self.dynamo.held(delete.send().await)
     }
 
+    async fn add_all(&self, rows: Vec<Row>) -> Result<()> {
+        let puts = rows.iter().map(|row| PutRequest::builder().set_item(Some(self.item(row))).build().ok());
+        let writes = puts.map(|put| WriteRequest::builder().set_put_request(put).build()).collect();
+        self.write_all(writes).await
+    }
+
     async fn delete_all(&self, keys: Vec<String>) -> Result<()> {
-        let batches: Vec<Vec<String>> = keys.chunks(BATCH).map(<[String]>::to_vec).collect();
-        stream::iter(batches).map(|batch| self.delete_batch(batch)).buffer_unordered(CONCURRENCY).try_collect().await
+        let deletes = keys.iter().map(|key| DeleteRequest::builder().set_key(Some(self.key(key))).build().ok());
+        let writes = deletes.map(|delete| WriteRequest::builder().set_delete_request(delete).build()).collect();
+        self.write_all(writes).await
     }
 
     async fn range(&self, range: &Range, count: usize) -> Result<Vec<Row>> {

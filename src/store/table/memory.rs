@@ -37,9 +37,12 @@ impl Database for Memory {
         Ok(())
     }
 
-    async fn every_scopes(&self, key: &str) -> Result<Vec<Bytes>> {
+    async fn every_scopes(&self, key: &str) -> Result<Vec<(String, Bytes)>> {
         let scopes = lock(&self.0);
-        Ok(scopes.values().filter_map(|scope| Some(scope.state().rows.get(key)?.data.clone())).collect())
+        Ok(scopes
+            .iter()
+            .filter_map(|(name, scope)| Some((name.clone(), scope.state().rows.get(key)?.data.clone())))
+            .collect())
     }
 }
 
@@ -77,6 +80,13 @@ impl Table for Scoped {
             state.rows.insert(row.key.clone(), row.clone());
         }
         Ok(held)
+    }
+
+    async fn add_all(&self, rows: Vec<Row>) -> Result<()> {
+        for row in rows {
+            self.put(&row, Expect::Absent).await?;
+        }
+        Ok(())
     }
 
     async fn delete(&self, key: &str, version: &str) -> Result<bool> {

@@ -11,6 +11,7 @@
 //! | `event/<id>/<seq>` | the records of one append, from `seq` on |
 //! | `audit/<id>`, `usage/<id>` | journal entries |
 //! | `chunk/<key>\t<version>/<n>` | the parts of a large value |
+//! | `loose/<id>` | names a large value whose parts may be left over |
 
 #[cfg(feature = "dynamodb")]
 pub mod dynamodb;
@@ -78,6 +79,8 @@ pub trait Table: Send + Sync {
     async fn get(&self, key: &str) -> Result<Option<Row>>;
     /// Tells whether the expectation held.
     async fn put(&self, row: &Row, expect: Expect<'_>) -> Result<bool>;
+    /// Writes small rows in few requests. One whose key is taken may be left as it was.
+    async fn add_all(&self, rows: Vec<Row>) -> Result<()>;
     /// Tells whether the row had this version.
     async fn delete(&self, key: &str, version: &str) -> Result<bool>;
     async fn delete_all(&self, keys: Vec<String>) -> Result<()>;
@@ -92,8 +95,8 @@ pub trait Database: Send + Sync {
     fn describe(&self) -> String;
     fn table(&self, scope: &Scope) -> Arc<dyn Table>;
     async fn verify(&self) -> Result<()>;
-    /// The data under `key` in each scope that has it. For operators: it may read the whole database.
-    async fn every_scopes(&self, key: &str) -> Result<Vec<Bytes>>;
+    /// Each scope that has `key`, and the data under it. For operators: it may read the whole database.
+    async fn every_scopes(&self, key: &str) -> Result<Vec<(String, Bytes)>>;
 }
 
 impl Range {

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::TryStreamExt;
 use mongodb::bson::spec::BinarySubtype;
 use mongodb::bson::{Binary, Document, doc};
-use mongodb::error::{ErrorKind, WriteFailure};
+use mongodb::error::{ErrorKind, InsertManyError, WriteFailure};
 use mongodb::options::{
     Acknowledgment, ClientOptions, Collation, IndexOptions, ReadConcern, ReadPreference, ServerAddress,
     ServerMonitoringMode, Tls, WriteConcern,
@@ -168,7 +168,7 @@ impl Database for Mongo {
         self.run(async |records| records.create_index(index).await.map(drop)).await
     }
 
-    async fn every_scopes(&self, key: &str) -> Result<Vec<Bytes>> {
+    async fn every_scopes(&self, key: &str) -> Result<Vec<(String, Bytes)>> {
         // One probe of the index for each scope, instead of a scan of every row.
         let (mut found, mut above) = (Vec::new(), String::new());
         loop {
@@ -179,7 +179,7 @@ impl Database for Mongo {
             let Some(first) = self.run(next).await? else { return Ok(found) };
             let scope = first.get_str("_id").unwrap_or_default().split(SEPARATOR).next().unwrap_or_default();
             let table = Scoped { mongo: self.clone(), prefix: format!("{scope}{SEPARATOR}") };
-            found.extend(table.get(key).await?.map(|row| row.data));
+            found.extend(table.get(key).await?.map(|row| (scope.to_owned(), row.data)));
             above = table.id(&char::MAX.to_string());
         }
     }
@@ -199,6 +199,18 @@ impl Scoped {
             chunks: stored.get_i32("chunks").unwrap_or_default().cast_unsigned(),
             recency: unscoped("recency"),
         }
+    }
+
+    fn stored(&self, row: &Row) -> Document {
+        let data = Binary { subtype: BinarySubtype::Generic, bytes: row.data.to_vec() };
+        let mut stored = doc! {"_id": self.id(&row.key), "version": &row.version, "data": data};
+        if row.chunks > 0 {
+            stored.insert("chunks", row.chunks.cast_signed());
+        }
+        if let Some(recency) = &row.recency {
+            stored.insert("recency", self.id(recency));
+        }
+        stored
     }
 
     async fn find(&self, field: &str, range: &Range, count: usize) -> Result<Vec<Row>> {
@@ -225,14 +237,7 @@ impl Table for Scoped {
     }
 
     async fn put(&self, row: &Row, expect: Expect<'_>) -> Result<bool> {
-        let data = Binary { subtype: BinarySubtype::Generic, bytes: row.data.to_vec() };
-        let mut stored = doc! {"_id": self.id(&row.key), "version": &row.version, "data": data};
-        if row.chunks > 0 {
-            stored.insert("chunks", row.chunks.cast_signed());
-        }
-        if let Some(recency) = &row.recency {
-            stored.insert("recency", self.id(recency));
-        }
+        let stored = self.stored(row);
         let filter = match expect {
             Expect::Absent => None,
             Expect::Anything => Some(doc! {"_id": self.id(&row.key)}),
@@ -247,6 +252,19 @@ impl Table for Scoped {
             }),
         };
         self.mongo.run(put).await
+    }
+
+    async fn add_all(&self, rows: Vec<Row>) -> Result<()> {
+        let stored: Vec<Document> = rows.iter().map(|row| self.stored(row)).collect();
+        let only_taken = |failure: &InsertManyError| {
+            failure.write_concern_error.is_none()
+                && failure.write_errors.iter().flatten().all(|error| error.code == DUPLICATE_KEY)
+        };
+        let add = async move |records: Collection<Document>| match records.insert_many(stored).ordered(false).await {
+            Err(error) if !matches!(&*error.kind, ErrorKind::InsertMany(failure) if only_taken(failure)) => Err(error),
+            _ => Ok(()),
+        };
+        self.mongo.run(add).await
     }
 
     async fn delete(&self, key: &str, version: &str) -> Result<bool> {

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::rows::Rows;
 use super::{DOCUMENTS, Expect, KEYCHAIN, Range, Row, SECRETS, SESSIONS, scope_record_key};
 use crate::error::Result;
-use crate::store::documents::{Document, DocumentPort};
+use crate::store::documents::{Document, DocumentPort, Tree};
 use crate::store::journal::JournalPort;
 use crate::store::{Census, Page, Stream, Sweeper, bad_cursor};
 
@@ -25,18 +25,28 @@ impl DocumentPort for Prefixed {
 
     async fn swap(&self, path: &str, seen: Option<&Document>, new: Option<Bytes>) -> Result<bool> {
         let key = format!("{}{path}", self.prefix);
-        let swapped = match (seen, new) {
-            (None, None) => self.rows.0.get(&key).await?.is_none(),
-            (Some(seen), None) => self.rows.0.delete(&key, &seen.version).await?,
-            (None, Some(bytes)) => self.rows.put(&Row::new(key.clone(), bytes), Expect::Absent).await?,
-            (Some(Document { version, .. }), Some(bytes)) => {
-                self.rows.put(&Row::new(key.clone(), bytes).succeeding(version), Expect::Version(version)).await?
+        let write = async {
+            match (seen, new) {
+                (None, None) => Ok(self.rows.0.get(&key).await?.is_none()),
+                (Some(seen), None) => self.rows.0.delete(&key, &seen.version).await,
+                (None, Some(bytes)) => self.rows.put(&Row::new(key.clone(), bytes), Expect::Absent).await,
+                (Some(Document { version, .. }), Some(bytes)) => {
+                    self.rows.put(&Row::new(key.clone(), bytes).succeeding(version), Expect::Version(version)).await
+                }
             }
         };
-        if let Some(old) = seen.filter(|_| swapped) {
-            self.rows.drop_chunks(&key, &old.version, old.bytes.len()).await?;
+        let (version, length) = seen.map_or(("", 0), |old| (old.version.as_str(), old.bytes.len()));
+        self.rows.minding(&key, version, length, write).await
+    }
+
+    async fn get_all(&self, prefix: &str) -> Result<Tree> {
+        let (mut rows, mut tree) = (Vec::new(), Tree::new());
+        self.rows.scan(Range::prefix(&format!("{}{prefix}", self.prefix)), |row| rows.push(row)).await?;
+        for row in rows {
+            let whole = if row.chunks == 0 { Some(row) } else { self.rows.get(&row.key).await? };
+            tree.extend(whole.map(|row| (row.key[self.prefix.len() + prefix.len()..].to_owned(), row.data)));
         }
-        Ok(swapped)
+        Ok(tree)
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<String>> {
@@ -51,7 +61,7 @@ impl DocumentPort for Prefixed {
 impl JournalPort for Rows {
     async fn append(&self, stream: Stream, entries: Vec<(Uuid, Bytes)>) -> Result<()> {
         let rows = entries.into_iter().map(|(id, entry)| Row::new(format!("{}/{id}", stream.name()), entry));
-        self.put_all(rows.collect()).await
+        self.0.add_all(rows.collect()).await
     }
 
     async fn newest(&self, stream: Stream, cursor: Option<&str>, limit: usize) -> Result<Page<Bytes>> {
@@ -85,5 +95,9 @@ impl Sweeper for Rows {
 
     async fn sweep(&self) -> Result<()> {
         self.delete_prefix("", Some(&scope_record_key())).await
+    }
+
+    async fn tidy(&self) -> Result<()> {
+        self.settle_abandoned().await
     }
 }

@@ -2,8 +2,12 @@
 //!
 //! A large value's chunks are written first, under its new version, and the row that names them
 //! last. So a reader sees the old value or the new one, never a part.
+//!
+//! A write that may leave chunks that no row names first stores a note of them. If the writer is killed, whoever
+//! finds the note later clears up.
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -11,6 +15,7 @@ use uuid::Uuid;
 
 use super::{Expect, Range, Row, Table};
 use crate::error::{Code, Result};
+use crate::text;
 
 /// DynamoDB holds 400 KB in an item, keys included.
 const CHUNK_BYTES: usize = 350_000;
@@ -19,16 +24,15 @@ pub const CONCURRENCY: usize = 8;
 /// How many of the writes before it a document's version names, and how many digits of each.
 const ANCESTORS: usize = 32;
 const ANCESTOR_DIGITS: usize = 16;
+const NOTES: &str = "loose/";
+/// A note this old has no writer, since a writer gives up in half the time.
+const ABANDONED: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
 pub struct Rows(pub Arc<dyn Table>);
 
-pub fn chunks_of(key: &str) -> String {
-    format!("chunk/{key}\t")
-}
-
 fn chunks_of_version(key: &str, version: &str) -> String {
-    format!("{}{}/", chunks_of(key), version.split('.').next().unwrap_or_default())
+    format!("chunk/{key}\t{}/", version.split('.').next().unwrap_or_default())
 }
 
 /// The writes that a version names: its own, and then those before it.
@@ -81,35 +85,66 @@ impl Rows {
 
     /// Tells whether the expectation held.
     pub async fn put(&self, row: &Row, expect: Expect<'_>) -> Result<bool> {
-        let mut head = row.clone();
-        if row.data.len() > CHUNK_BYTES {
-            let (parts, prefix) = (row.data.chunks(CHUNK_BYTES).enumerate(), chunks_of_version(&row.key, &row.version));
-            let chunks: Vec<Row> =
-                parts.map(|(n, part)| Row::new(format!("{prefix}{n:04}"), row.data.slice_ref(part))).collect();
-            (head.data, head.chunks) = (Bytes::new(), chunks.len() as u32);
-            self.put_all(chunks).await?;
-        }
-        // A driver that resends after a lost reply fails its own condition. The version tells that case apart.
-        let stored =
-            self.0.put(&head, expect).await? || self.0.get(&row.key).await?.is_some_and(|now| now.includes(row));
-        if !stored {
-            self.drop_chunks(&row.key, &row.version, row.data.len()).await?;
-        }
-        Ok(stored)
+        let write = async {
+            let head = if row.data.len() > CHUNK_BYTES { &Box::pin(self.put_chunks(row)).await? } else { row };
+            // A driver that resends after a lost reply fails its own condition. The version tells that case apart.
+            Ok(self.0.put(head, expect).await? || self.0.get(&row.key).await?.is_some_and(|now| now.includes(row)))
+        };
+        self.minding(&row.key, &row.version, row.data.len(), write).await
     }
 
-    /// Writes small rows, whatever is there.
-    pub async fn put_all(&self, rows: Vec<Row>) -> Result<()> {
-        let put = |row: Row| async move { self.0.put(&row, Expect::Anything).await.map(drop) };
-        stream::iter(rows).map(put).buffer_unordered(CONCURRENCY).try_collect().await
+    /// Gives the row that names them.
+    async fn put_chunks(&self, row: &Row) -> Result<Row> {
+        let (began, prefix) = (SystemTime::now(), chunks_of_version(&row.key, &row.version));
+        let parts = row.data.chunks(CHUNK_BYTES).enumerate();
+        let chunks: Vec<Row> =
+            parts.map(|(n, part)| Row::new(format!("{prefix}{n:04}"), row.data.slice_ref(part))).collect();
+        let head = Row { data: Bytes::new(), chunks: chunks.len() as u32, ..row.clone() };
+        let put = |chunk: Row| async move { self.0.put(&chunk, Expect::Anything).await.map(drop) };
+        stream::iter(chunks).map(put).buffer_unordered(CONCURRENCY).try_collect::<()>().await?;
+        if began.elapsed().is_ok_and(|took| took > ABANDONED / 2) {
+            return Err(Code::StoreUnavailable.error(format_args!("writing `{}` took too long", row.key)));
+        }
+        Ok(head)
     }
 
-    /// Removes the chunks, if any, of a value that no row names any more.
-    pub async fn drop_chunks(&self, key: &str, version: &str, length: usize) -> Result<()> {
+    /// Makes a write that stores or replaces one version of a value, and leaves its chunks only if its row names them.
+    pub async fn minding(
+        &self,
+        key: &str,
+        version: &str,
+        length: usize,
+        write: impl Future<Output = Result<bool>>,
+    ) -> Result<bool> {
         if length <= CHUNK_BYTES {
-            return Ok(());
+            return write.await;
         }
-        self.delete_prefix(&chunks_of_version(key, version), None).await
+        let note = Row::new(format!("{NOTES}{}", Uuid::now_v7()), format!("{key}\t{version}"));
+        self.0.put(&note, Expect::Anything).await?;
+        // After an error the write may yet land, so the note stays.
+        let held = write.await?;
+        Box::pin(self.settle(note)).await.unwrap_or_else(|error| tracing::warn!("{error}"));
+        Ok(held)
+    }
+
+    async fn settle(&self, note: Row) -> Result<()> {
+        let named = text::decode(&note.data).into_owned();
+        if let Some((key, version)) = named.rsplit_once('\t')
+            && self.0.get(key).await?.is_none_or(|now| now.version != version)
+        {
+            self.delete_prefix(&chunks_of_version(key, version), None).await?;
+        }
+        self.0.delete_all(vec![note.key]).await
+    }
+
+    /// Clears up after the writers that were killed.
+    pub async fn settle_abandoned(&self) -> Result<()> {
+        let cutoff = (jiff::Timestamp::now() - ABANDONED).as_millisecond().cast_unsigned();
+        let below = format!("{NOTES}{}", uuid::Builder::from_unix_timestamp_millis(cutoff, &[0; 10]).into_uuid());
+        for note in self.0.range(&Range { below, ..Range::prefix(NOTES) }, PAGE).await? {
+            self.settle(note).await?;
+        }
+        Ok(())
     }
 
     /// Visits every row of an ascending range, a page at a time.
@@ -125,13 +160,19 @@ impl Rows {
 
     /// Deletes until a read finds nothing more, so that a write that lands meanwhile goes too.
     pub async fn delete_prefix(&self, prefix: &str, except: Option<&str>) -> Result<()> {
+        let (whole, mut after) = (Range::prefix(prefix).keys_only(), None);
         loop {
-            let rows = self.0.range(&Range::prefix(prefix).keys_only(), PAGE).await?;
+            // From where the last page ended: a database steps over the rows that it has just deleted, one by one.
+            let from_start = after.is_none();
+            let range = Range { above: after.unwrap_or_else(|| whole.above.clone()), ..whole.clone() };
+            let rows = self.0.range(&range, PAGE).await?;
+            after = rows.get(PAGE - 1).map(|last| last.key.clone());
             let keys: Vec<String> = rows.into_iter().map(|row| row.key).filter(|key| Some(&**key) != except).collect();
-            if keys.is_empty() {
+            if !keys.is_empty() {
+                self.0.delete_all(keys).await?;
+            } else if from_start {
                 return Ok(());
             }
-            self.0.delete_all(keys).await?;
         }
     }
 }

@@ -61,3 +61,19 @@ async fn a_mirror_is_written_once_and_swept_only_when_old_unwanted_and_unused() 
     );
     assert_eq!(std::fs::metadata(&path).unwrap().modified().unwrap(), long_ago);
 }
+
+#[tokio::test]
+async fn a_mirror_that_has_lost_a_file_or_its_content_is_mended() {
+    let home = Home::new().await;
+    home.agent("starter", "skills: {allow: [verify-and-debug]}");
+    let gateway = home.gateway().await;
+    let path = path_of(&prompt(&home, &gateway).await.0, "verify-and-debug");
+    let (content, dir) = (home.read(&path), path.trim_end_matches("SKILL.md"));
+    let harms: [&dyn Fn() -> std::io::Result<()>; 3] =
+        [&|| std::fs::remove_file(&path), &|| std::fs::write(&path, ""), &|| std::fs::remove_dir_all(dir)];
+    for harm in harms {
+        harm().unwrap();
+        prompt(&home, &gateway).await;
+        assert_eq!(home.read(&path), content);
+    }
+}

@@ -50,6 +50,29 @@ async fn a_skill_works_after_a_restart_with_an_empty_disk(database: Database) {
     assert!(database.dump(&home).await.iter().all(|row| !row.key.contains("plugins/tools")));
 }
 
+async fn many_skills_share_one_mirror_which_is_mended(database: Database) {
+    let home = database.home("user:a").await;
+    let mut names = Vec::from_iter((0..20).map(|n| format!("s{n}")));
+    let skills = Vec::from_iter(names.iter().map(|name| (format!("skills/{name}/SKILL.md"), skill(name, ""))));
+    names[0] = "missing".into();
+    let agent = json!({"skills": {"allow": names}}).to_string();
+    let files = skills.iter().map(|(path, content)| (&**path, &**content));
+    author(&home, "many", "1", &Vec::from_iter(files.chain([("agents/starter.yaml", &*agent)])));
+    home.ok("plugins install ./many").await;
+    home.ok("skills create s2 --description mine").await;
+
+    let gateway = home.gateway().await;
+    let (system, notices) = prompt(&home, &gateway).await;
+    assert_has(notices, "there is no skill `missing`");
+    assert_has(&system, "- s2: mine");
+    let path = path_of(&system, "s1");
+    assert_eq!(path_of(&system, "s19"), path.replace("/s1/", "/s19/"));
+    std::fs::remove_file(&path).unwrap();
+    assert_eq!(gateway.tool("read_file", json!({"path": path})).await.unwrap(), skill("s1", ""));
+    // It is in the mirror, and the agent does not name it.
+    gateway.tool("read_file", json!({"path": path.replace("/s1/", "/s0/")})).await.unwrap_err();
+}
+
 macro_rules! on_each_database {
     ($($module:ident: $database:expr;)+) => {$(
         mod $module {
@@ -59,6 +82,12 @@ macro_rules! on_each_database {
             #[ignore = "needs the database, and minisign"]
             async fn minisign_a_skill_works_after_a_restart_with_an_empty_disk() {
                 a_skill_works_after_a_restart_with_an_empty_disk($database).await;
+            }
+
+            #[tokio::test]
+            #[ignore = "needs the database"]
+            async fn many_skills_share_one_mirror() {
+                many_skills_share_one_mirror_which_is_mended($database).await;
             }
 
             #[tokio::test]
