@@ -59,7 +59,7 @@ fn read(workspace: &Workspace, path: &str) -> Result<Option<Vec<u8>>> {
     file.read_to_end(&mut bytes).map(|_| Some(bytes)).at("read", path)
 }
 
-fn new_content(call: &Call, before: Option<&[u8]>) -> Result<Vec<u8>> {
+pub fn new_content(call: &Call, before: Option<&[u8]>) -> Result<Vec<u8>> {
     let path = call.subject().text();
     let before = match (call, before) {
         (Call::WriteFile { content, .. }, _) => return Ok(content.clone().into()),
@@ -91,10 +91,13 @@ fn edit(content: &[u8], old: &[u8], new: &[u8], all: bool) -> Result<Vec<u8>> {
     let first = memmem::find(content, old);
     let first = first
         .ok_or_else(|| Error::invalid("`old` is not in the file").hint("read it again, and copy the text exactly"))?;
+    let count = memmem::find_iter(content, old).count();
     if !all && memmem::find(&content[first + 1..], old).is_some() {
-        let count = memmem::find_iter(content, old).count().max(2);
-        return Err(Error::invalid(format_args!("`old` matches {count} times"))
+        return Err(Error::invalid(format_args!("`old` matches {} times", count.max(2)))
             .hint("include more of its surroundings, or set `all`"));
+    }
+    if (content.len() + count * new.len() - count * old.len()) as u64 > MAX_FILE_BYTES {
+        return Err(Code::TooLarge.error("the result would be over the limit of 64 MiB for an edit"));
     }
     Ok(replace(content, old, new))
 }

@@ -50,20 +50,23 @@ pub fn parse(html: &str) -> Result<Document> {
     Ok(page)
 }
 
-/// The most tags of one name that are open at once: a quick sign of depth, before any parsing.
+/// The most tags that are open at once: a quick sign of depth, before any parsing.
 fn unclosed_tags(html: &str) -> usize {
-    let (mut open, mut most) = (HashMap::<&str, usize>::new(), 0);
+    let (mut open, mut total, mut most) = (HashMap::<String, usize>::new(), 0, 0);
     for tag in html.split('<').skip(1) {
         let rest = tag.trim_start_matches('/');
-        let Some(name) = rest.split_once([' ', '>', '\n']).map(|(name, _)| name) else { continue };
-        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        let Some((name, _)) = rest.split_once(|c: char| c == '>' || c.is_ascii_whitespace()) else { continue };
+        let name = name.to_ascii_lowercase();
+        let is_name =
+            name.starts_with(char::is_alphabetic) && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'-');
+        if !is_name || SELF_CLOSING.split(' ').any(|known| known == name) {
             continue;
         }
         let count = open.entry(name).or_default();
+        total -= *count;
         *count = if tag.starts_with('/') { count.saturating_sub(1) } else { *count + 1 };
-        if *count > most && !SELF_CLOSING.split(' ').any(|known| known.eq_ignore_ascii_case(name)) {
-            most = *count;
-        }
+        total += *count;
+        most = most.max(total);
     }
     most
 }
