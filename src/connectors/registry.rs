@@ -2,9 +2,12 @@
 
 use std::collections::HashSet;
 
-use jsonc_parser::ParseOptions;
-use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
-use serde_json::Value;
+use indexmap::IndexMap;
+use jsonc_parser::ast::{ObjectProp, Value as Node};
+use jsonc_parser::common::Ranged;
+use jsonc_parser::cst::{CstInputValue, CstNode, CstObjectProp, CstRootNode};
+use jsonc_parser::{CollectOptions, ParseOptions};
+use serde_json::{Number, Value};
 
 use super::Connector;
 use crate::error::{Code, Error, Result};
@@ -15,101 +18,183 @@ pub const FILE: &str = "mcp.json";
 /// Where other hosts keep their map of servers.
 const SECTIONS: &[&[&str]] =
     &[&["mcpServers"], &["servers"], &["mcp", "servers"], &["mcp.servers"], &["mcp_servers"], &["context_servers"]];
+const UNNAMED: &str = "(unnamed)";
 
 /// An entry's name, and the entry or what is wrong with it.
 pub type Listed = (String, Result<Connector>);
 
+/// An entry as its file has it.
+pub struct Written {
+    /// The name that it stands under, in a file that maps names to entries.
+    pub key: Option<String>,
+    pub entry: Value,
+    line: usize,
+    /// What is wrong with it that `entry` cannot show.
+    fault: Option<String>,
+}
+
 /// One broken entry hides no other; a file that does not parse is an error.
 pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Listed>> {
-    let content = yaml::decode(file, bytes)?;
+    Ok(entries(file, &yaml::decode(file, bytes)?)?.iter().map(|written| written.read(file)).collect())
+}
+
+/// The entries of every section that the file has, each name once.
+pub fn entries(file: &str, content: &str) -> Result<Vec<Written>> {
     // A README's snippet often comes with its fence, or without its outer braces.
     let fenced = content.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
-    let content = fenced.map_or(&*content, |inner| inner.trim_start_matches(char::is_alphanumeric));
-    let content = if content.trim_start().starts_with('"') { format!("{{{content}}}") } else { content.into() };
-    let document =
-        jsonc_parser::parse_to_serde_value::<Value>(&content, &options()).map_err(|error| mistake(file, &error))?;
-    let listed = |key: Option<&str>, entry: &Value| {
-        let name = key.or(entry["name"].as_str()).or(entry["id"].as_str()).unwrap_or("(unnamed)");
-        (name.to_owned(), Connector::read(key, entry).map_err(|error| error.within(format_args!("{file}: `{name}`"))))
+    let content = fenced.map_or(content, |inner| inner.trim_start_matches(char::is_alphanumeric));
+    let content = if content.trim_start().starts_with('"') { format!("{{{content}\n}}") } else { content.into() };
+    let parsed = jsonc_parser::parse_to_ast(&content, &CollectOptions::default(), &options());
+    let Some(root) = parsed.map_err(|error| mistake(file, &error))?.value else { return Ok(Vec::new()) };
+
+    let line_ends: Vec<usize> = memchr::memchr_iter(b'\n', content.as_bytes()).collect();
+    let written = |key: Option<&str>, node: &Node| {
+        let (line, mut fault) = (line_ends.partition_point(|end| *end < node.start()) + 1, None);
+        Written { key: key.map(String::from), entry: value(node, &mut fault), line, fault }
     };
-    let is_entry = |value: &Value| {
-        ["command", "url", "serverUrl", "httpUrl"]
-            .iter()
-            .any(|key| value.get(key).is_some_and(|field| !field.is_object()))
-    };
-    match section(&document).map_or(&document, |(_, servers)| servers) {
-        Value::Null => Ok(Vec::new()),
-        Value::Array(entries) => Ok(entries.iter().map(|entry| listed(None, entry)).collect()),
-        entry if is_entry(entry) => Ok(vec![listed(None, entry)]),
-        Value::Object(entries)
-            if section(&document).is_some() || entries.is_empty() || entries.values().any(is_entry) =>
-        {
-            let repeated = repeated_names(&content, section(&document).map_or(&[], |(path, _)| path));
-            let read = |(name, entry): (&String, &Value)| match repeated.contains(name) {
-                true => {
-                    (name.clone(), Err(Error::invalid(format_args!("{file}: there are two connectors named `{name}`"))))
-                }
-                false => listed(Some(name), entry),
-            };
-            Ok(entries.iter().map(read).collect())
+    let named = |property: &ObjectProp| written(Some(property.name.as_str()), &property.value);
+    let sections: Vec<&Node> = SECTIONS.iter().flat_map(|path| nodes_at(&root, path)).collect();
+    let mut found = Vec::new();
+    for holder in if sections.is_empty() { vec![&root] } else { sections.clone() } {
+        let is_map = !sections.is_empty() || properties(holder).iter().any(|property| is_entry(&property.value));
+        match holder {
+            Node::NullKeyword(_) => {}
+            Node::Array(list) => found.extend(list.elements.iter().map(|entry| written(None, entry))),
+            entry if is_entry(entry) => found.push(written(None, entry)),
+            Node::Object(map) if is_map || map.properties.is_empty() => found.extend(map.properties.iter().map(named)),
+            _ => {
+                return Err(Code::InvalidSettings
+                    .error(format_args!("{file} has no servers"))
+                    .hint("expected a list of connectors, or {\"mcpServers\": {…}}"));
+            }
         }
-        _ => Err(Code::InvalidSettings
-            .error(format_args!("{file} has no servers"))
-            .hint("expected a list of connectors, or {\"mcpServers\": {…}}")),
+    }
+    // A brace in the wrong place leaves a server beside its section.
+    let is_stray = |property: &&ObjectProp| {
+        !sections.is_empty() && is_entry(&property.value) && !SECTIONS.contains(&&[property.name.as_str()][..])
+    };
+    let strays = properties(&root).iter().filter(is_stray).map(named);
+    found.extend(strays.map(|stray| Written { fault: Some("it stands outside the map of servers".into()), ..stray }));
+    Ok(once_each(found))
+}
+
+impl Written {
+    pub fn read(&self, file: &str) -> Listed {
+        let name = self.name().unwrap_or(UNNAMED);
+        let connector = match &self.fault {
+            Some(fault) => Err(Code::InvalidSettings.error(fault)),
+            None => Connector::read(self.key.as_deref(), &self.entry),
+        };
+        (name.into(), connector.map_err(|error| error.within(format_args!("{file}:{}: `{name}`", self.line))))
+    }
+
+    fn name(&self) -> Option<&str> {
+        self.key.as_deref().or(name_in(&self.entry))
     }
 }
 
 /// The file with one connector added, or with every entry of that name gone, and its comments kept.
 pub fn edit(bytes: &[u8], name: &str, added: Option<&Connector>) -> Result<Vec<u8>> {
-    let names: Vec<String> = parse(FILE, bytes)?.into_iter().map(|(name, _)| name).collect();
-    let content = text::decode(bytes);
-    let root = CstRootNode::parse(&content, &options()).map_err(|error| mistake(FILE, &error))?;
-    let document = jsonc_parser::parse_to_serde_value::<Value>(&content, &options()).unwrap_or_default();
-    let entry = added.map(|connector| input(text::to_value(connector)));
-    if let Some(list) = root.array_value_or_create() {
-        match entry {
-            Some(entry) => {
-                list.ensure_multiline();
-                list.append(entry);
-            }
-            None => list
-                .elements()
-                .into_iter()
-                .zip(names)
-                .filter(|(_, own)| own == name)
-                .for_each(|(node, _)| node.remove()),
+    let misshapen = || {
+        Code::InvalidSettings
+            .error(format_args!("muaz cannot change {FILE} in this shape"))
+            .hint("make it a list of connectors")
+    };
+    let before = parse(FILE, bytes)?;
+    let root = CstRootNode::parse(&text::decode(bytes), &options()).map_err(|_| misshapen())?;
+    root.array_value_or_create();
+    let inside = |nodes: Vec<CstNode>, key: &&str| {
+        let all = nodes.iter().filter_map(CstNode::as_object).flat_map(|map| map.properties());
+        all.filter(|property| is_named(property, key)).filter_map(|property| property.value()).collect::<Vec<_>>()
+    };
+    let top = Vec::from_iter(root.value());
+    let sections: Vec<CstNode> = SECTIONS.iter().flat_map(|path| path.iter().fold(top.clone(), inside)).collect();
+    let holders = if sections.is_empty() { top } else { sections };
+    match (added.map(|connector| input(text::to_value(connector))), holders.last()) {
+        (Some(entry), Some(holder)) if let Some(list) = holder.as_array() => {
+            list.ensure_multiline();
+            list.append(entry);
         }
-    } else {
-        let map = section(&document).and_then(|(path, _)| object_at(&root, path));
-        let map = map.ok_or_else(|| {
-            Code::InvalidSettings
-                .error(format_args!("muaz cannot change {FILE} in this shape"))
-                .hint("make it a list of connectors")
-        })?;
-        match entry {
-            Some(entry) => drop(map.append(name, entry)),
-            None => map.get(name).into_iter().for_each(|property| property.remove()),
+        (Some(entry), holder) => drop(holder.and_then(CstNode::as_object).ok_or_else(misshapen)?.append(name, entry)),
+        (None, _) => holders.iter().for_each(|holder| remove(holder, name)),
+    }
+
+    let edited = root.to_string().into_bytes();
+    let (own, others): (Vec<_>, Vec<_>) = parse(FILE, &edited)?.into_iter().partition(|(other, _)| other == name);
+    let sound = |(name, connector): Listed| (name, connector.ok());
+    let kept = others.into_iter().map(sound).eq(before.into_iter().filter(|(other, _)| other != name).map(sound));
+    if kept && own.is_empty() == added.is_none() { Ok(edited) } else { Err(misshapen()) }
+}
+
+fn remove(holder: &CstNode, name: &str) {
+    for entry in holder.as_array().iter().flat_map(|list| list.elements()) {
+        let fields = jsonc_parser::parse_to_serde_value::<Value>(&entry.to_string(), &options()).unwrap_or_default();
+        if name_in(&fields).unwrap_or(UNNAMED) == name {
+            entry.remove();
         }
     }
-    Ok(root.to_string().into_bytes())
+    let properties = holder.as_object().map(|map| map.properties()).unwrap_or_default();
+    properties.into_iter().filter(|property| is_named(property, name)).for_each(CstObjectProp::remove);
 }
 
-/// Read as a map, they would quietly become the last of their name.
-fn repeated_names(content: &str, path: &[&str]) -> HashSet<String> {
-    let root = CstRootNode::parse(content, &options()).ok();
-    let map = root.as_ref().and_then(|root| object_at(root, path));
-    let names =
-        map.iter().flat_map(|map| map.properties()).filter_map(|property| property.name()?.decoded_value().ok());
-    let mut seen = HashSet::new();
-    names.filter(|name| !seen.insert(name.clone())).collect()
+fn is_named(property: &CstObjectProp, name: &str) -> bool {
+    property.name().is_some_and(|own| own.decoded_value().is_ok_and(|own| own == name))
 }
 
-fn object_at(root: &CstRootNode, path: &[&str]) -> Option<CstObject> {
-    path.iter().try_fold(root.object_value()?, |outer, key| outer.object_value(key))
+fn name_in(entry: &Value) -> Option<&str> {
+    entry["name"].as_str().or(entry["id"].as_str())
 }
 
-fn section(document: &Value) -> Option<(&'static [&'static str], &Value)> {
-    SECTIONS.iter().find_map(|path| Some((*path, path.iter().try_fold(document, |outer, key| outer.get(key))?)))
+fn is_entry(node: &Node) -> bool {
+    properties(node).iter().any(|field| {
+        ["command", "url", "serverUrl", "httpUrl"].contains(&field.name.as_str()) && field.value.as_object().is_none()
+    })
+}
+
+/// Neither of two entries with one name can be taken for the one that is meant.
+fn once_each(all: Vec<Written>) -> Vec<Written> {
+    let mut once = IndexMap::new();
+    for (at, written) in all.into_iter().enumerate() {
+        let (line, name) = (written.line, written.name().map(String::from).ok_or(at));
+        let twice = |first: &mut Written| {
+            first.fault = Some(format!("there are two connectors of this name; the other is on line {line}"));
+        };
+        once.entry(name).and_modify(twice).or_insert(written);
+    }
+    once.into_values().collect()
+}
+
+fn properties<'a, 'text>(node: &'a Node<'text>) -> &'a [ObjectProp<'text>] {
+    node.as_object().map_or(&[], |object| &object.properties)
+}
+
+/// There can be several, since people paste one snippet below another.
+fn nodes_at<'a, 'text>(root: &'a Node<'text>, path: &[&str]) -> Vec<&'a Node<'text>> {
+    path.iter().fold(vec![root], |nodes, key| {
+        let all = nodes.into_iter().flat_map(properties);
+        all.filter(|property| property.name.as_str() == *key).map(|property| &property.value).collect()
+    })
+}
+
+/// A number that would come out spelt differently, such as the version `1.10`, stays text.
+fn value(node: &Node, fault: &mut Option<String>) -> Value {
+    match node {
+        Node::NullKeyword(_) => Value::Null,
+        Node::BooleanLit(flag) => flag.value.into(),
+        Node::StringLit(text) => text.value.as_ref().into(),
+        Node::NumberLit(written) => {
+            let number = written.value.parse::<Number>().ok().filter(|number| number.to_string() == written.value);
+            number.map_or_else(|| written.value.into(), Value::Number)
+        }
+        Node::Array(list) => list.elements.iter().map(|item| value(item, fault)).collect(),
+        Node::Object(map) => {
+            let mut seen = HashSet::new();
+            if let Some(again) = map.properties.iter().find(|field| !seen.insert(field.name.as_str())) {
+                *fault = Some(format!("`{}` is there twice", text::head(again.name.as_str(), 64)));
+            }
+            map.properties.iter().map(|field| (field.name.as_str(), value(&field.value, fault))).collect()
+        }
+    }
 }
 
 /// A missing comma is a mistake, and could join two arguments.
