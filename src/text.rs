@@ -1,12 +1,15 @@
 //! Small operations on text that several layers share.
 
 use std::borrow::Cow;
+use std::io::{self, Read};
+use std::path::Path;
 
 use serde::Serialize;
 
 use crate::error::{Code, Result};
 
 pub const MAX_MESSAGE_BYTES: usize = 2 << 20;
+pub const MAX_SETTINGS_BYTES: usize = 1 << 20;
 
 pub fn check_message(bytes: usize) -> Result<()> {
     if bytes > MAX_MESSAGE_BYTES { Err(Code::TooLarge.error("a message's text is at most 2 MiB")) } else { Ok(()) }
@@ -15,6 +18,25 @@ pub fn check_message(bytes: usize) -> Result<()> {
 /// Text from a file, as a byte-order mark says or else as UTF-8.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     encoding_rs::UTF_8.decode(bytes).0
+}
+
+/// The same for a file that is obeyed or saved again, where a stand-in for a wrong byte would change what it says.
+pub fn decode_exactly(bytes: &[u8]) -> Result<Cow<'_, str>> {
+    let (text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
+    if !damaged {
+        return Ok(text);
+    }
+    let line = text.lines().take_while(|line| !line.contains(char::REPLACEMENT_CHARACTER)).count() + 1;
+    Err(Code::InvalidSettings.error(format_args!("line {line} is not UTF-8")).hint("save the file as UTF-8"))
+}
+
+/// A file of settings or a key. A path that names something far larger by mistake costs no more.
+pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if std::fs::File::open(path)?.take(MAX_SETTINGS_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_SETTINGS_BYTES {
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is over the limit of 1 MiB"));
+    }
+    Ok(bytes)
 }
 
 /// The first `chars` characters.

@@ -232,7 +232,7 @@ async fn import(all: &Connectors, file: &Path, literals: Literals) -> Result<()>
     let bytes = if file == Path::new("-") {
         prompt::piped(1 << 20)?.into_bytes()
     } else {
-        std::fs::read(file).at("read", file)?
+        crate::text::read_small(file).at("read", file)?
     };
     let report = connectors::import(all, ACTOR, &file.display().to_string(), &bytes, literals).await?;
     report.added.iter().for_each(|name| say!("Added `{name}`."));

@@ -193,7 +193,10 @@ async fn manage(services: &Services, command: Manage) -> Result<()> {
                 .await?
         }
         Manage::Config { name, key, value, unset, format } => {
-            let mut settings = plugins::show(services, &name).await?.settings;
+            let plugins::PluginView { summary, mut settings, .. } = plugins::show(services, &name).await?;
+            if let Some(error) = summary.error {
+                return Err(crate::error::Code::InvalidSettings.error(error));
+            }
             let is_secret = settings.iter().any(|setting| Some(&setting.name) == key.as_ref() && setting.secret);
             let value = match (&key, value) {
                 (_, Some(_)) if is_secret => {

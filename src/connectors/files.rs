@@ -12,7 +12,6 @@ use crate::plugins::{self, Origin, Plugin, mirror};
 use crate::secrets::Author;
 use crate::services::Services;
 use crate::settings::yaml;
-use crate::store::local_files;
 
 pub struct File {
     pub name: String,
@@ -33,11 +32,7 @@ impl File {
         let mut files = vec![Self::plain(registry::FILE.into(), Author::User, &own)?];
         files.extend(of_plugins.next().flatten());
         if let Some(path) = services.deployment.defaults_dir.as_ref().map(|dir| dir.join(registry::FILE)) {
-            files.push(Self::plain(
-                path.display().to_string(),
-                Author::Operator,
-                &local_files::read(&path)?.unwrap_or_default(),
-            )?);
+            files.push(Self::plain(path.display().to_string(), Author::Operator, &yaml::read_supplied(&path)?)?);
         }
         Ok(files.into_iter().chain(of_plugins.flatten()).collect())
     }

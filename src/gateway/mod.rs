@@ -27,6 +27,7 @@ use self::entrance::Entrance;
 pub use self::presence::{Presence, reachable};
 use self::server::Stop;
 pub use self::tenant::serve_hub;
+pub use self::ui::markdown;
 use crate::agent::Engine;
 use crate::error::{Code, Result};
 use crate::identity::SignIn;

@@ -146,7 +146,7 @@ async fn read_prompt(services: &Services, plugin: &Plugin, written: &str) -> Res
     if bytes.len() > MAX_PROMPT_BYTES {
         return Err(Code::TooLarge.error("it is over the limit of 1 MiB"));
     }
-    Ok(text::decode(&bytes).replace("\r\n", "\n"))
+    Ok(text::decode_exactly(&bytes).map_err(|error| error.within(written))?.replace("\r\n", "\n"))
 }
 
 /// A path that an agent's file gives, from the plugin's folder `start`, as a folder and a path within it.

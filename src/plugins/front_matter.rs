@@ -26,9 +26,9 @@ impl FrontMatter {
         let start = start.trim_start();
         let start = start.strip_prefix("<!--").and_then(|rest| rest.split_once("-->")).map_or(start, |(_, rest)| rest);
         let mut lines = start.lines().skip_while(|line| line.trim().is_empty());
-        let opens = |line: &str| line.trim() == "---";
+        let opens = |line: &str| line.split(" #").next().unwrap_or_default().trim() == "---";
         match lines.next().unwrap_or_default().trim() {
-            "---" => {}
+            first if opens(first) => {}
             first if let Some(title) = first.strip_prefix("# ") => {
                 let below_title = lines.clone().find(|line| !line.trim().is_empty()).filter(|line| opens(line));
                 let below_title =
@@ -53,13 +53,20 @@ impl FrontMatter {
                 line => blocks.last_mut().into_iter().for_each(|(_, block)| block.extend(["\n", line])),
             }
         }
-        let block = |key: &str| blocks.iter().find(|(name, _)| name.replace('_', "-").eq_ignore_ascii_case(key));
-        let value = |key: &str, lists: bool| block(key).map(|(_, block)| read(block, lists)).unwrap_or_default();
+        let value = |key: &str, lists: bool| {
+            let named = blocks.iter().filter(|(name, _)| name.replace('_', "-").eq_ignore_ascii_case(key));
+            let mut values = named.map(|(_, block)| read(block, lists));
+            let first = values.next().unwrap_or_default();
+            match values.all(|other| other == first) {
+                true => Ok(first),
+                false => Err(Error::invalid(format_args!("its front matter has `{key}` twice")).hint("remove one")),
+            }
+        };
         let front = Self {
-            name: value("name", false),
-            description: value("description", false),
-            compatibility: value("compatibility", false),
-            allowed_tools: value("allowed-tools", true),
+            name: value("name", false)?,
+            description: value("description", false)?,
+            compatibility: value("compatibility", false)?,
+            allowed_tools: value("allowed-tools", true)?,
             is_implied: false,
         };
         if front.description.is_empty() {
@@ -92,10 +99,13 @@ fn key_and_value(line: &str) -> Option<(&str, &str)> {
     let (key, value) = line.split_once(':')?;
     let key = key.trim_end().trim_matches(['"', '\'']);
     let is_key = key.starts_with(char::is_alphabetic) && key.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
-    is_key.then_some((key, value))
+    (is_key && !value.starts_with("//")).then_some((key, value))
 }
 
 fn read(block: &str, lists: bool) -> String {
+    if matches!(block.trim(), "~" | "null") {
+        return String::new();
+    }
     // In plain text YAML would take `fixes #12` for a comment, and `a: b` for a mapping.
     let marked =
         block.trim_start().starts_with(['"', '\'', '|', '>']) || (lists && block.trim_start().starts_with('['));
@@ -113,8 +123,9 @@ fn read(block: &str, lists: bool) -> String {
     // A comment after prose is set off by more than one space.
     let comment = if lists { " # " } else { "  # " };
     let lines = block.lines().map(|line| line.split_once(comment).map_or(line, |(text, _)| text).trim());
-    let lines = lines.filter(|line| !line.is_empty()).map(|line| match line.strip_prefix("- ").filter(|_| lists) {
-        Some(item) => format!("{},", read(item, true)),
+    let lines = lines.filter(|line| !(line.is_empty() || (lists && line.starts_with('#'))));
+    let lines = lines.map(|line| match line.strip_prefix("- ").filter(|_| lists) {
+        Some(item) => format!("{},", read(item.trim_start_matches(['-', ' ']), true)),
         None => line.into(),
     });
     let text = lines.collect::<Vec<_>>().join(" ");
@@ -143,6 +154,7 @@ mod tests {
             ("description: |\n  a\n  ---\n  # b", "a\n---\n# b"),
             ("description:\n  one\n\ttwo: three", "one two: three"),
             ("Description:42", "42"),
+            ("description: See\nhttps://a.test/b", "See https://a.test/b"),
             ("  name: x\n  description: For PR # 12", "For PR # 12"),
         ];
         for (lines, expected) in cases {
@@ -165,6 +177,7 @@ mod tests {
         let lists = [
             "Read, Bash(git:*)",
             "[Read, Bash(git:*)]",
+            "\n  - Read\n  # - Write\n  - Bash(git:*)",
             "'Read', 'Bash(git:*)'",
             "['Read', \"Bash(git:*)\"]",
             "\n- Read\n- 'Bash(git:*)' # x",

@@ -101,8 +101,13 @@ fn by_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<IndexMap<String
         }
 
         fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
-            let settings = Vec::<Setting>::deserialize(SeqAccessDeserializer::new(list))?;
-            Ok(settings.into_iter().map(|setting| (setting.name.clone(), setting)).collect())
+            let mut settings = IndexMap::new();
+            for setting in Vec::<Setting>::deserialize(SeqAccessDeserializer::new(list))? {
+                if let Some(first) = settings.insert(setting.name.clone(), setting) {
+                    return Err(serde::de::Error::custom(format_args!("`{}` is there twice", first.name)));
+                }
+            }
+            Ok(settings)
         }
     }
 

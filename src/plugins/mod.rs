@@ -8,7 +8,7 @@ pub mod agents;
 pub mod archive;
 pub mod commands;
 mod folder;
-mod front_matter;
+pub mod front_matter;
 pub mod install;
 pub mod manifest;
 pub mod mirror;
@@ -103,9 +103,10 @@ impl Plugin {
         for name in services.store.documents.on_disk("plugins").as_deref().map_or(Ok(Vec::new()), folders_in)? {
             entries.entry(name).or_default();
         }
+        let supplied = plugins.len();
         for (name, entry) in entries {
             check_name("plugin", &name).map_err(|error| error.within(FILE))?;
-            if plugins.iter().all(|other| other.name != name) {
+            if plugins[..supplied].iter().all(|other| other.name != name) {
                 let path = entry.revision.map_or_else(|| home(&name), |revision| install::revision(&name, revision));
                 plugins.push(Self { folder: Folder::in_store(services, path), name, origin: Origin::Installed, entry });
             }

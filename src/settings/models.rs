@@ -15,7 +15,7 @@ use crate::deployment::Deployment;
 use crate::egress::Reach;
 use crate::error::{Code, Error, Result};
 use crate::secrets::{self, Author};
-use crate::store::local_files;
+
 use crate::text;
 
 pub const FILE: &str = "models.yaml";
@@ -131,7 +131,7 @@ impl Models {
     pub fn layer(own: ModelsFile, deployment: &Arc<Deployment>, pins: &Arc<Pins>) -> Result<Self> {
         let mut supplied = ModelsFile::default();
         if let Some(path) = deployment.defaults_dir.as_ref().map(|dir| dir.join(FILE)) {
-            supplied = yaml::parse(&path.display().to_string(), &local_files::read(&path)?.unwrap_or_default())?;
+            supplied = yaml::parse(&path.display().to_string(), &yaml::read_supplied(&path)?)?;
         }
         let from = |source| move |(name, profile)| (name, (profile, source));
         let profiles = supplied.profiles.into_iter().map(from(Source::Deployment));

@@ -180,6 +180,10 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for LevelOr<T> {
             }
 
             fn visit_str<E: serde::de::Error>(self, level: &str) -> Result<Self::Value, E> {
+                // On its way to being saved, a word that YAML read as false is text.
+                if ["off", "no", "n"].iter().any(|word| level.eq_ignore_ascii_case(word)) {
+                    return self.visit_bool(false);
+                }
                 Level::deserialize(StrDeserializer::new(level)).map(LevelOr::Level)
             }
 

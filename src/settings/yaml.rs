@@ -1,18 +1,26 @@
 //! Reading the YAML that people write, and changing it without disturbing the rest.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use yaml_edit::{Mapping, YamlFile};
+use serde_saphyr::NonFiniteFloatPolicy;
+use similar::{ChangeTag, TextDiff};
+use yaml_edit::{AsYaml, Mapping, YamlFile, YamlNode};
 
-use crate::error::{Code, Error, Result};
-use crate::text;
+use crate::error::{Code, Error, IoContext, Result};
+use crate::text::{self, MAX_SETTINGS_BYTES};
 
-const MAX_FILE_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 128;
+/// What aliases may add to a file, in values and in bytes.
+const MAX_REPEATED_VALUES: usize = 100_000;
+const MAX_EXPANDED_BYTES: usize = 4 * MAX_SETTINGS_BYTES;
+/// Where a name with no value says something: an agent's connectors, and a plugin's settings.
+const LISTS_OF_NAMES: [&str; 2] = [".tools.mcp", ".settings"];
 
 /// Parses a file. A mistake is reported with the file, the line and the key.
 pub fn parse<T: DeserializeOwned>(file: &str, bytes: &[u8]) -> Result<T> {
@@ -42,65 +50,104 @@ enum Reading {
     Untyped,
 }
 
+/// A settings file outside the store. One that is missing is empty.
+pub fn read_supplied(path: &Path) -> Result<Vec<u8>> {
+    match text::read_small(path).at("read", path) {
+        Err(error) if error.code == Code::NotFound => Ok(Vec::new()),
+        read => read,
+    }
+}
+
 /// A settings file's text, within the limit on its size.
 pub fn decode<'a>(file: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>> {
-    if bytes.len() > MAX_FILE_BYTES {
+    if bytes.len() > MAX_SETTINGS_BYTES {
         return Err(Code::TooLarge.error(format_args!("{file} is over the limit of 1 MiB for a settings file")));
     }
-    Ok(text::decode(bytes))
+    text::decode_exactly(bytes).map_err(|error| error.within(file))
 }
 
 fn read<T: DeserializeOwned>(file: &str, content: &str, reading: Reading) -> Result<T> {
-    let blank = |line: &str| matches!(line.trim(), "" | "---" | "...") || line.trim_start().starts_with('#');
+    let blank = |line: &str| matches!(line.split('#').next().unwrap_or_default().trim(), "" | "---" | "...");
     let content = if content.split(['\n', '\r']).all(blank) { "{}" } else { content };
+    let untyped = reading == Reading::Untyped;
     // No snippet: the line beside a mistake may hold a key.
     let options = serde_saphyr::options! {
-        strict_booleans: reading == Reading::Untyped,
+        strict_booleans: untyped,
+        leading_zero_numbers_as_strings: untyped,
+        non_finite_float_policy: if untyped { NonFiniteFloatPolicy::AsString } else { NonFiniteFloatPolicy::RejectAlways },
         coerce_quoted_scalars: true,
+        reject_unsupported_tags: true,
+        emit_comments: false,
         with_snippet: false,
-        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_REPEATED_VALUES },
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_total_scalar_bytes: MAX_EXPANDED_BYTES,
+            enforce_alias_anchor_ratio: false,
+        },
     };
     let mut track = serde_path_to_error::Track::new();
     let parsed = serde_saphyr::with_deserializer_from_str_with_options(content, options, |yaml| {
         T::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
     });
     parsed.map_err(|error| {
-        let line = error.location().filter(|_| reading != Reading::Unsaved).map(|at| format!(":{}", at.line()));
-        describe(&format!("{file}{}", line.unwrap_or_default()), &track.path().to_string(), &error)
+        let line = error.location().filter(|_| reading != Reading::Unsaved).map(|at| at.line() as usize);
+        let place = line.map_or_else(|| file.into(), |line| format!("{file}:{line}"));
+        let described = describe(&place, &track.path().to_string(), &error);
+        // Text copied from a web page has them, and they cannot be seen.
+        let pasted = |text: &str| text.trim_start_matches([' ', '-']).starts_with('\u{a0}') || text.contains(":\u{a0}");
+        match content.lines().take(line.unwrap_or(0)).position(pasted) {
+            Some(at) => described.hint(format_args!("line {} has a no-break space; type a plain one", at + 1)),
+            None => described,
+        }
     })
 }
 
-/// The content with the lines of valueless keys blanked, so that the others keep their numbers.
+/// The content with valueless keys cut from their lines, so that the others keep their numbers.
 fn without_empty_keys(file: &str, content: &str) -> Option<String> {
-    /// Collects where such keys begin, and tells whether the mapping has no others.
-    fn find(mapping: &Mapping, values: &Map<String, Value>, starts: &mut BTreeSet<usize>) -> bool {
-        let mut all_empty = !mapping.is_flow_style();
-        for (key, node) in mapping.iter().filter(|_| !mapping.is_flow_style()) {
-            let empty = match (key.as_scalar().and_then(|name| values.get(&name.as_string())), node.as_mapping()) {
-                (Some(Value::Object(values)), Some(inner)) => find(inner, values, starts),
-                (value, _) => value == Some(&Value::Null),
-            };
+    /// Collects where such keys begin, and tells whether the node is a mapping that has no others.
+    fn find(node: &YamlNode, value: &Value, path: &str, starts: &mut BTreeSet<usize>) -> bool {
+        if let (Some(list), Some(items)) = (node.as_sequence(), value.as_array()) {
+            for (node, item) in list.values().zip(items) {
+                find(&node, item, path, starts);
+            }
+        }
+        let Some(mapping) = node.as_mapping().filter(|mapping| !mapping.is_flow_style()) else { return false };
+        let mut all_empty = true;
+        for (key, node) in mapping.iter() {
+            let name = key.as_scalar().map(|name| name.as_string()).unwrap_or_default();
+            let is_empty = |value: &Value| find(&node, value, &format!("{path}.{name}"), starts) || value.is_null();
+            let empty = value.get(&name).is_some_and(is_empty) && !LISTS_OF_NAMES.contains(&path);
             starts.extend(empty.then(|| key.byte_range().start as usize));
             all_empty &= empty;
         }
         all_empty
     }
-    let (values, mut starts) = (read(file, content, Reading::Untyped).ok()?, BTreeSet::new());
-    find(&YamlFile::from_str(content).ok()?.document()?.as_mapping()?, &values, &mut starts);
-    let mut end = 0;
-    let lines = content.split_inclusive('\n').map(|line| {
-        end += line.len();
-        if starts.range(end - line.len()..end).next().is_some() { "\n" } else { line }
-    });
-    Some(lines.collect())
+    let content = with_lf(content);
+    let (value, mut starts) = (read(file, &content, Reading::Untyped).ok()?, BTreeSet::new());
+    find(&YamlNode::Mapping(YamlFile::from_str(&content).ok()?.document()?.as_mapping()?), &value, "", &mut starts);
+    let (mut kept, mut done) = (String::new(), 0);
+    for start in starts {
+        kept.push_str(content.get(done..start)?);
+        done = content[start..].find('\n').map_or(content.len(), |end| start + end);
+    }
+    Some(kept + &content[done..])
+}
+
+fn with_lf(content: &str) -> String {
+    content.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 fn describe(place: &str, key: &str, error: &serde_saphyr::Error) -> Error {
-    use serde_saphyr::Error::{SerdeUnknownField, SerdeUnknownVariant};
+    use serde_saphyr::Error::{
+        AliasReplayLimitExceeded, Budget, MultipleDocuments, SerdeUnknownField, SerdeUnknownVariant, UnknownAnchor,
+    };
+    use serde_saphyr::budget::BudgetBreach::{Depth, ScalarBytes};
 
     let key = key.trim_end_matches(['.', '?']);
     let subject = if key.is_empty() { place.into() } else { format!("{place}: `{key}`") };
     let invalid = |message: String| Code::InvalidSettings.error(message);
+    let too_deep = || invalid(format!("{place}: it is nested past the limit of {MAX_DEPTH} levels"));
     let suggest = |error: Error, word: &str, known: &[&str]| match text::nearest(word, known.iter().copied()) {
         Some(nearest) => error.hint(format_args!("did you mean `{nearest}`?")),
         None => error.hint(format_args!("expected one of: {}", known.join(", "))),
@@ -112,9 +159,24 @@ fn describe(place: &str, key: &str, error: &serde_saphyr::Error) -> Error {
         SerdeUnknownVariant { variant, expected, .. } => {
             suggest(invalid(format!("{subject}: `{variant}` is not one of {}", expected.join(", "))), variant, expected)
         }
+        Budget { breach: Depth { .. }, .. } => too_deep(),
+        AliasReplayLimitExceeded { .. } | Budget { breach: ScalarBytes { .. }, .. } => {
+            invalid(format!("{place}: its aliases repeat more than the limit of 100,000 values, or 4 MiB"))
+        }
+        MultipleDocuments { .. } => {
+            invalid(format!("{place}: a second YAML document begins here")).hint("remove the `---` line")
+        }
+        UnknownAnchor { .. } => {
+            invalid(format!("{subject}: no anchor has that name")).hint("put text that begins with `*` in quotes")
+        }
         other => {
             let cause = other.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             let cause = match cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause) {
+                "recursion limit exceeded" => return too_deep(),
+                "mapping values are not allowed in this context" => {
+                    "a key cannot stand here; check the indentation, or put text that holds `: ` in quotes"
+                }
+                "unexpected character: `@'" => "a name that begins with `@` must be in quotes",
                 cause if cause.contains("nonzero") => "expected a whole number above 0",
                 "invalid u16" => "expected a whole number from 0 to 65535",
                 "invalid u32" | "invalid u64" | "invalid usize" => "expected a whole number, in digits alone",
@@ -153,7 +215,7 @@ pub fn rewrite(file: &str, bytes: &[u8], new: &Map<String, Value>) -> Result<Vec
         return Ok(bytes.to_vec());
     }
     let original = text::decode(bytes);
-    let mut content = original.replace("\r\n", "\n").replace('\r', "\n");
+    let mut content = with_lf(&original);
     if !content.is_empty() && !content.ends_with('\n') {
         content.push('\n');
     }
@@ -161,25 +223,55 @@ pub fn rewrite(file: &str, bytes: &[u8], new: &Map<String, Value>) -> Result<Vec
     let root = tree.as_ref().and_then(|tree| tree.document()?.as_mapping());
     let edited = match tree.zip(root) {
         Some((tree, root)) if !root.is_flow_style() || !old.is_empty() => {
-            sync(&root, &old, new).map(|()| tree.to_string())?
+            let comments = tree.comments().map(|comment| comment.text().trim().to_owned()).collect();
+            sync(&root, &old, new)?;
+            with_comments(comments, &content, tree.to_string())
         }
         _ => {
-            content.lines().filter(|line| line.trim() != "{}").map(|line| format!("{line}\n")).collect::<String>()
-                + &render(new)?
+            let lines = content.lines().filter(|line| !line.starts_with("...") && line.trim() != "{}");
+            lines.flat_map(|line| [line.strip_prefix("{}").unwrap_or(line), "\n"]).collect::<String>() + &render(new)?
         }
     };
+    let edited = if original.contains("\r\n") { edited.replace('\n', "\r\n") } else { edited }.into_bytes();
     // The editor is young, so its work is checked before it replaces anything.
-    if parse_mapping(file, edited.as_bytes()).ok().as_ref() != Some(new) {
-        return Err(Code::InvalidSettings
+    match parse_mapping(file, &edited) {
+        Ok(read) if read == *new => Ok(edited),
+        Err(error) if error.code == Code::TooLarge => Err(error),
+        _ => Err(Code::InvalidSettings
             .error(format_args!("{file} cannot be changed without disturbing its layout or its anchors"))
-            .hint("make this change in an editor"));
+            .hint("make this change in an editor")),
     }
-    Ok(if original.contains("\r\n") { edited.replace('\n', "\r\n") } else { edited }.into_bytes())
+}
+
+/// Puts back the lines of comment that went with a removed value, since they may be settings that are commented out.
+fn with_comments(mut comments: HashSet<String>, before: &str, edited: String) -> String {
+    for line in edited.lines() {
+        comments.remove(line.trim());
+    }
+    if !before.lines().any(|line| comments.contains(line.trim())) {
+        return edited;
+    }
+    let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(before, edited.as_str());
+    let lines = diff.iter_all_changes().filter_map(|change| match change.tag() {
+        // At the margin, it cannot become part of a block of text above it.
+        ChangeTag::Delete => comments.contains(change.value().trim()).then(|| change.value().trim_start()),
+        _ => Some(change.value()),
+    });
+    lines.collect()
+}
+
+/// To the editor, the key `1` is not the text "1".
+fn as_written(mapping: &Mapping, key: &str) -> Box<dyn AsYaml> {
+    match mapping.keys().find(|own| own.as_scalar().is_some_and(|own| own.as_string() == key)) {
+        Some(own) => Box::new(own),
+        None => Box::new(key.to_owned()),
+    }
 }
 
 fn sync(mapping: &Mapping, old: &Map<String, Value>, new: &Map<String, Value>) -> Result<()> {
     for (key, value) in new.iter().filter(|(key, value)| old.get(*key) != Some(value)) {
-        match (old.get(key), value, mapping.get_mapping(key)) {
+        let (was, key) = (old.get(key), &*as_written(mapping, key));
+        match (was, value, mapping.get_mapping(key)) {
             (Some(Value::Object(old)), Value::Object(new), Some(inner)) if !old.is_empty() && !new.is_empty() => {
                 sync(&inner, old, new)?;
             }
@@ -192,7 +284,7 @@ fn sync(mapping: &Mapping, old: &Map<String, Value>, new: &Map<String, Value>) -
         }
     }
     for key in old.keys().filter(|key| !new.contains_key(*key)) {
-        mapping.remove(key);
+        mapping.remove(&*as_written(mapping, key));
     }
     Ok(())
 }

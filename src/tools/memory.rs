@@ -65,7 +65,9 @@ pub async fn read(documents: &Documents, path: &str) -> Result<String> {
 pub async fn run(documents: &Documents, path: &str, action: Action, given: &str) -> Result<Output> {
     let given = given.trim();
     let edit = |old: Option<&[u8]>| {
-        let old = text::decode(old.unwrap_or_default());
+        let room = MAX_NOTEBOOK_BYTES.max(old.map_or(0, <[u8]>::len));
+        let old = old.filter(|_| !matches!(action, Action::Replace)).unwrap_or_default();
+        let old = text::decode_exactly(old).map_err(|error| error.within(path))?;
         let new = match action {
             Action::Read => return Err(Code::Internal.error("a read changes nothing")),
             Action::Replace => given.into(),
@@ -81,7 +83,7 @@ pub async fn run(documents: &Documents, path: &str, action: Action, given: &str)
                 }
             },
         };
-        if new.len() > MAX_NOTEBOOK_BYTES.max(old.len()) {
+        if new.len() > room {
             return Err(Code::TooLarge.error("a notebook holds at most 32 KiB").hint("remove or condense older notes"));
         }
         Ok((!new.trim().is_empty()).then(|| format!("{}\n", new.trim()).into()))

@@ -13,7 +13,7 @@ mod highlight;
 mod input;
 mod levels;
 mod library;
-mod markdown;
+pub mod markdown;
 mod page;
 mod providers;
 mod settings;
