@@ -14,6 +14,7 @@ mod crashes;
 #[cfg(all(feature = "mongodb", feature = "dynamodb", feature = "kms"))]
 mod databases;
 mod files;
+mod fuzz;
 mod http;
 #[cfg(target_os = "linux")]
 mod hub;
@@ -35,3 +36,4 @@ mod telemetry;
 mod turns;
 mod web;
 mod wires;
+mod written;
