@@ -56,3 +56,19 @@ async fn a_user_with_no_passwd_entry_and_no_home_needs_one_writable_directory() 
         assert_has(gateway.shell("id -u").await.unwrap(), "1000680000\n");
     }
 }
+
+#[tokio::test]
+#[ignore = "needs user namespaces"]
+async fn on_a_read_only_root_only_its_own_directories_need_be_writable() {
+    let home = Home::new().await;
+    home.config("tools: {built_in: {shell: auto}}");
+    let root = home.root.display();
+    let mounts = format!("mount --rbind {root} {root} && cd {root}/work && mount -o remount,bind,ro /");
+    home.write("read-only", format!("{mounts} && exec \"$@\"\n"));
+    let home = behind(home.clone(), &format!("unshare --map-root-user --mount sh {root}/read-only"));
+    home.secret("KEY", "a-value").await;
+    let gateway = home.gateway().await;
+    assert_has(gateway.shell("mkdir /made").await.unwrap_err(), "Read-only file system");
+    assert_eq!(gateway.shell("echo kept > f; cat f").await.unwrap(), "kept\n[exit status 0]");
+    assert_has(home.with("MUAZ_HOME", "/muaz-state").fails("config set port 1").await, "/muaz-state");
+}

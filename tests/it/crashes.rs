@@ -193,10 +193,7 @@ async fn deleting_one_of_many_sessions_takes_less_memory_than_their_index() {
     let home = Home::new().await;
     let gateway = home.gateway().await;
     let [first, second, kept] = [gateway.session().await, gateway.session().await, gateway.session().await];
-    let (mut info, peak_kib) = (gateway.get("/api/sessions").await["items"][0].clone(), || {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", gateway.pid())).unwrap();
-        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<usize>().unwrap()
-    });
+    let mut info = gateway.get("/api/sessions").await["items"][0].clone();
     gateway.ok(&format!("DELETE {first}"), Value::Null).await;
     (info["title"], info["updated_at"]) = ("x".repeat(2000).into(), "2020-01-01T00:00:00Z".into());
     let old = (0..5000).map(|_| {
@@ -206,10 +203,28 @@ async fn deleting_one_of_many_sessions_takes_less_memory_than_their_index() {
     let index = home.read("state/sessions/index.json").replace("]}\n", &format!("{}]}}\n", old.collect::<String>()));
     home.write("state/sessions/index.json", &index);
 
-    let before = peak_kib();
+    let before = gateway.peak_bytes();
     gateway.ok(&format!("DELETE {second}"), Value::Null).await;
-    assert!(peak_kib().saturating_sub(before) * 1024 < index.len() / 2);
+    assert!(gateway.peak_bytes().saturating_sub(before) < index.len() / 2);
     let index: Value = serde_json::from_str(&home.read("state/sessions/index.json")).unwrap();
     let sessions = index["sessions"].as_array().unwrap();
     assert_eq!((sessions.len(), sessions[5000]["id"].as_str()), (5001, kept.rsplit('/').next()));
+}
+
+#[tokio::test]
+async fn a_lock_dies_with_its_holder_and_leaves_no_process_id_behind() {
+    let home = Home::new().await;
+    home.ok("config set port 1").await;
+    let before = home.walk("state");
+    let hold = "import fcntl, os, sys; fcntl.flock(os.open(sys.argv[1], 0), fcntl.LOCK_EX); os.mkdir('held'); input()";
+    let mut python = home.clone();
+    python.program = "python3".into();
+    let mut holder = python.command(&["-c", hold, &home.text_path("state")]).spawn().unwrap();
+    eventually("the lock is held", async || home.path("work/held").exists()).await;
+    let mut writer = home.command(&["config", "set", "port", "2"]).spawn().unwrap();
+    assert!(tokio::time::timeout(std::time::Duration::from_millis(500), writer.wait()).await.is_err());
+
+    holder.kill().await.unwrap();
+    assert!(writer.wait().await.unwrap().success());
+    assert_eq!((&*home.read("state/config.yaml"), home.walk("state").len()), ("port: 2\n", before.len()));
 }

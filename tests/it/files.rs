@@ -144,3 +144,15 @@ async fn files_go_in_and_out_over_http() {
         assert_eq!(gateway.get(&format!("{session}/{root}")).await["items"][0]["kind"], "directory");
     }
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_search_to_the_end_of_a_large_log_does_not_hold_it_in_memory() {
+    let (home, gateway) = writable().await;
+    home.write("work/log", "needle\n");
+    gateway.tool("search", json!({"pattern": "needle"})).await.unwrap();
+    home.write("work/log", format!("{}\n", "x".repeat(9999)).repeat(6000) + "needle\n");
+    let before = gateway.peak_bytes();
+    assert_eq!(gateway.tool("search", json!({"pattern": "needle"})).await.unwrap(), "log:6001:needle");
+    assert!(gateway.peak_bytes() < before + (15 << 20));
+}

@@ -41,6 +41,8 @@ async fn nothing_waits_for_input() {
     assert_has(gateway.shell("read password < /dev/tty").await.unwrap_err(), "/dev/tty");
     let commit = "git init -q && git -c user.name=n -c user.email=n@example.com commit --allow-empty";
     assert_has(gateway.shell(commit).await.unwrap_err(), "-m");
+    let paged = gateway.shell("seq 1000 | more").await.unwrap();
+    assert!(paged.ends_with("999\n1000\n[exit status 0]"), "{paged}");
 }
 
 #[tokio::test]
@@ -52,6 +54,11 @@ async fn endless_output_is_capped_and_the_timeout_still_fires() {
         output.len() < (4 << 20) + 100 && output.starts_with("start\nxx") && output.ends_with("xxend\n[exit status 0]")
     );
     assert_has(output, "[… 95805706 bytes of output dropped …]");
+    if cfg!(target_os = "linux") {
+        let before = gateway.peak_bytes();
+        assert_has(gateway.shell("head -c 500000000 /dev/zero | tr '\\0' x").await.unwrap(), "bytes of output dropped");
+        assert!(gateway.peak_bytes() < before + (50 << 20));
+    }
     assert!(
         gateway
             .tool("shell", json!({"command": "yes", "timeout_secs": 1}))

@@ -17,7 +17,7 @@ macro_rules! suite {
     ($name:ident, $home:expr $(, #[$attribute:meta])?) => {
         suite!(@cases $name, $home, [$(#[$attribute])?], documents_hold_any_bytes_under_any_name, large_documents_are_whole_or_refused,
             racing_updates_all_land, a_log_has_one_writer_and_is_read_from_any_bookmark, sessions_list_by_recency_in_pages,
-            large_and_many_records_all_come_back, scopes_never_meet);
+            large_and_many_records_all_come_back, lists_of_over_a_megabyte_are_whole, scopes_never_meet);
     };
     (@cases $name:ident, $home:expr, $attributes:tt, $($case:ident),+) => {
         mod $name {
@@ -235,6 +235,21 @@ async fn large_and_many_records_all_come_back(site: Site) {
     // The old handle stays shut out, even once the scope is in use again.
     open(&site, "a").documents.put("state/new", b"").await.unwrap();
     assert_eq!(lease.append(vec![record(7, "late")], Durability::Written).await.unwrap_err().code, Code::ScopePurged);
+}
+
+async fn lists_of_over_a_megabyte_are_whole(site: Site) {
+    let (store, long) = (open(&site, "a"), "x".repeat(100_000));
+    let (mut ids, paths) = (Vec::new(), Vec::from_iter((10..25).map(|n| format!("memory/{n}"))));
+    for path in &paths {
+        store.documents.put(path, long.as_bytes()).await.unwrap();
+        ids.insert(0, new_session(&store, Uuid::new_v4(), &long).await);
+    }
+    assert_eq!(store.documents.list("memory/").await.unwrap(), paths);
+    let listed = store.sessions.list(None, 50).await.unwrap();
+    assert_eq!((listed.items.iter().map(|info| info.id).collect::<Vec<_>>(), listed.next), (ids, None));
+    let scope = Scope::try_from("a".to_owned()).unwrap();
+    let purged = site.purge(&scope, async { Ok(()) }).await.unwrap();
+    assert_eq!((purged.documents, purged.sessions, site.census(&scope).await.unwrap()), (15, 15, None));
 }
 
 async fn scopes_never_meet(site: Site) {

@@ -118,6 +118,11 @@ async fn running_totals_of_usage_count_once() {
     let (home, events) = turn([Reply::events([total(1), total(15)]).then(Reply::stream("data: [DONE]\n\n"))]).await;
     assert_eq!(*events.one("usage"), json!({"input_tokens": 7, "output_tokens": 15, "cached_tokens": 0}));
     assert_eq!(home.json("usage").await[0]["output_tokens"], 15);
+
+    let last = json!({"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 15}});
+    let stop = json!({"choices": [{"delta": {"content": "x"}, "finish_reason": "stop"}]});
+    let (home, events) = turn([Reply::events([stop, last])]).await;
+    assert_eq!([&events.one("usage")["output_tokens"], &home.json("usage").await[0]["output_tokens"]], [15, 15]);
 }
 
 fn limited(seconds: &str) -> Reply {

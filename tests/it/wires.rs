@@ -248,3 +248,24 @@ async fn a_named_aws_profile_wins_over_keys_in_the_environment() {
     home.fails("run hi").await;
     assert_has(home.model.last().headers["authorization"].to_str().unwrap(), "Credential=AKIDWORK/");
 }
+
+#[tokio::test]
+async fn no_wire_is_sent_a_blank_text_or_result() {
+    let home = Home::new().await;
+    home.write("work/empty", "");
+    let read = calls([("read_file", json!({"path": "empty"}))]);
+    home.model.script([delta(json!({"content": " "})).then(read), says("\n")]);
+    let gateway = home.gateway().await;
+    let session = gateway.session().await;
+    assert_eq!(gateway.say(&session, "one").await.status(), "completed");
+    for kind in ["anthropic", "openai", "bedrock, region: us-east-1"] {
+        home.profile(&format!("type: {kind}, api_key: a-key"));
+        let asked = home.model.requests().len();
+        gateway.say(&session, "more").await;
+        let sent = &home.model.requests()[asked].raw;
+        assert_has(sent, "(no output)");
+        for blank in [r#""""#, r#"" ""#, r#""\n""#, "[]"] {
+            ["text", "content"].iter().for_each(|key| assert_lacks(sent, &format!("\"{key}\":{blank}")));
+        }
+    }
+}

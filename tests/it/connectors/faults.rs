@@ -5,7 +5,7 @@ use super::*;
 
 #[tokio::test]
 async fn noise_on_either_stream_does_not_end_the_connection() {
-    let home = Home::new().await;
+    let home = Home::new().await.with("MUAZ_LOG", "debug");
     let server = Scripted::only(&home, json!({"noisy": true}));
     let gateway = home.gateway().await;
     let session = gateway.session().await;
@@ -13,6 +13,7 @@ async fn noise_on_either_stream_does_not_end_the_connection() {
         assert_eq!(call(&home, &gateway, &session, "s__act", json!({})).await.unwrap(), "act ran");
     }
     assert_eq!(server.starts(), 2);
+    eventually("the noise is logged", async || gateway.log().contains("[INFO] ready")).await;
 }
 
 #[tokio::test]

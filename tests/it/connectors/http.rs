@@ -23,6 +23,9 @@ async fn an_expired_session_is_begun_again_and_the_call_runs_once() {
         assert_eq!(call(&home, &gateway, &session, "r__act", json!({})).await.unwrap(), "act ran");
         assert_eq!((remote.count("initialize"), remote.count("tools/call")), (before + round, 1 + round));
     }
+    remote.state().forgets_sessions = true;
+    assert_has(call(&home, &gateway, &session, "r__act", json!({})).await.unwrap_err(), "connector `r`");
+    assert_eq!((remote.count("initialize"), remote.count("tools/call")), (before + 3, 3));
 }
 
 #[tokio::test]
@@ -61,6 +64,7 @@ async fn a_header_is_sent_resolved_or_not_at_all() {
     remote.state().token = Some("the-right-token".into());
     home.ok(&format!("mcp add http r {} --header 'Authorization: Bearer ${{TOKEN}}'", remote.url)).await;
     assert_has(home.fails("mcp discover r").await, "${TOKEN} is not set");
+    assert_has(home.with("TOKEN", "").fails("mcp discover r").await, "${TOKEN} is not set");
     home.secret("TOKEN", "the-wrong-token").await;
     assert_has(home.fails("mcp connect r").await, "refused its Authorization header");
     home.secret("TOKEN", "the-right-token").await;

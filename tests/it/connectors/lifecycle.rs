@@ -80,7 +80,7 @@ async fn reconnecting_and_removing_leave_no_process_behind() {
     let home = Home::new().await;
     let server = stubborn(&home);
     let gateway = home.gateway().await;
-    for _ in 0..3 {
+    for _ in 0..20 {
         gateway.tool("s__act", json!({})).await.unwrap();
         assert_eq!(server.running(), 2);
         gateway.ok("POST /api/connectors/s/discover", Value::Null).await;

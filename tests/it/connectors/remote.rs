@@ -32,6 +32,8 @@ pub struct Inner {
     pub refusal: Option<(StatusCode, &'static str)>,
     pub keeps_refresh_token: bool,
     pub omits_challenge: bool,
+    /// It answers each call as if the session had expired.
+    pub forgets_sessions: bool,
     /// The tokens that it issues are said to have no time left.
     pub short_lived: bool,
     issued: usize,
@@ -87,6 +89,7 @@ fn answer(state: &mut Inner, headers: &HeaderMap, message: &Value) -> Response {
     let session = match header("mcp-session-id") {
         None if method == "initialize" => state.sessions.push_mut(uuid::Uuid::new_v4().to_string()).clone(),
         None => return (StatusCode::BAD_REQUEST, "no session").into_response(),
+        Some(_) if state.forgets_sessions && method == "tools/call" => return StatusCode::NOT_FOUND.into_response(),
         Some(session) if state.sessions.contains(&session) => session,
         Some(_) => return StatusCode::NOT_FOUND.into_response(),
     };

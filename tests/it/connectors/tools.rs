@@ -83,7 +83,9 @@ async fn every_kind_of_result_gives_the_model_its_data_or_a_note() {
     assert_has(act(json!({"result": {"content": 7}})).await.unwrap_err(), "not a tool's result");
     let large = act(json!({"bytes": 5_000_000})).await.unwrap();
     assert!(large.starts_with("xxx") && home.model.last().raw.len() < 500_000);
-    assert_eq!(act(json!({"result": {"content": []}})).await.map(drop), Ok(()));
+    assert_has(home.model.last().raw, "characters cut");
+    act(json!({"result": {"content": []}})).await.unwrap();
+    assert_eq!(home.model.messages().last().unwrap()["content"], "(no output)");
     assert_eq!(server.starts(), 2, "once to learn its tools, and once for every call");
 }
 

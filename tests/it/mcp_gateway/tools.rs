@@ -139,3 +139,23 @@ async fn a_lapsed_sign_in_has_its_code() {
     assert_has(said(&result), "muaz mcp login r");
     assert_eq!(remote.count("tools/call"), 0);
 }
+
+#[tokio::test]
+async fn a_listed_tool_keeps_its_annotations_and_a_stream_of_progress_is_not_buffered() {
+    let home = Home::new().await;
+    let mut definition = tool("forecast", "Get the weather");
+    definition["annotations"] = json!({"title": "Forecast", "readOnlyHint": true});
+    definition["_meta"] = json!({"id": 9_007_199_254_740_993_u64});
+    let (_server, gateway) = (enabled(&home, json!([definition])).await, home.gateway().await);
+    let direct = Mcp::open(&gateway, "/mcp/direct", TOKEN).await;
+    definition["name"] = "s__forecast".into();
+    assert_eq!(direct.ask("tools/list", json!({})).await["result"]["tools"], json!([definition]));
+
+    let params = json!({"name": "s__forecast", "arguments": {"steps": 1}, "_meta": {"progressToken": 1}});
+    let stream = direct.post(json!({"id": 2, "method": "tools/call", "params": params})).await;
+    let headers = ["content-type", "x-accel-buffering", "cache-control"].map(|name| stream.headers().get(name));
+    assert_eq!(
+        headers.map(|value| value.map(|value| value.to_str().unwrap())),
+        ["text/event-stream", "no", "no-cache"].map(Some)
+    );
+}
