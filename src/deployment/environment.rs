@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::path::PathBuf;
 
+use super::absolute;
 use crate::error::{Code, Result};
 use crate::redact::Secret;
 use crate::text;
@@ -80,9 +81,9 @@ impl<'a> Reader<'a> {
         self.choice(name, &[("1", true), ("true", true), ("0", false), ("false", false)])
     }
 
-    /// A comma-separated list. Set to nothing, it is an empty list rather than unset.
+    /// A list, with commas or an item on each line. Set to nothing, it is an empty list rather than unset.
     pub fn list(&mut self, name: &str) -> Option<Vec<String>> {
-        let items = self.raw(name)?.split(',').map(str::trim);
+        let items = self.raw(name)?.split([',', '\n']).map(str::trim);
         Some(items.filter(|item| !item.is_empty()).map(String::from).collect())
     }
 
@@ -129,9 +130,4 @@ impl<'a> Reader<'a> {
         }
         if self.mistakes.is_empty() { Ok(()) } else { Err(Code::InvalidEnvironment.error(self.mistakes.join("\n"))) }
     }
-}
-
-/// An absolute path with no trailing slash, so that a suffix makes a sibling of it.
-pub fn absolute(path: impl AsRef<std::path::Path>) -> std::io::Result<PathBuf> {
-    Ok(std::path::absolute(path)?.components().collect())
 }

@@ -3,6 +3,7 @@
 //! No other module reads a variable: they take these typed values.
 
 mod environment;
+mod paths;
 mod scope;
 mod sign_in;
 mod telemetry;
@@ -19,20 +20,13 @@ use url::Url;
 
 pub use self::environment::Environment;
 use self::environment::Reader;
-pub use self::environment::absolute;
+pub use self::paths::{SCRATCH, SERVICE_LOG, SERVICE_RECORD, TOKEN_FILE, absolute, resolve_links, scope_dir, sibling};
 pub use self::scope::Scope;
 pub use self::sign_in::{HeaderOptions, JwtOptions, SignInOptions};
 pub use self::telemetry::{Signal, Telemetry};
 pub use self::tenancy::{Limits, Tenancy};
 use crate::error::{Code, Result};
 use crate::redact::{self, Secret};
-
-/// In the scope's directory: the admin token, where `MUAZ_GATEWAY_TOKEN` is not set.
-pub const TOKEN_FILE: &str = "gateway-token";
-pub const SERVICE_RECORD: &str = "service.json";
-pub const SERVICE_LOG: &str = "service.log";
-/// In `MUAZ_WORKSPACES`. No scope's directory has a dot in its name.
-pub const SCRATCH: &str = ".scratch";
 
 pub struct Deployment {
     pub home: PathBuf,
@@ -151,7 +145,7 @@ impl Deployment {
         let named = named.and_then(|scope| vars.check("MUAZ_SCOPE", scope));
         let scope = named.clone().unwrap_or_else(Scope::local);
         let pins = read_pins(&mut vars);
-        let pinned = pins.file.is_some() || !pins.variables.is_empty();
+        let pinned = !pins.is_empty();
         let access = [
             ("direct", LocalModelAccess::Direct),
             ("host_gateway", LocalModelAccess::HostGateway),
@@ -214,74 +208,11 @@ impl Deployment {
         }
         Ok(Self { hosted: self.hosted || !scope.is_local(), scope_is_set: true, scope, ..self })
     }
+}
 
-    /// This scope's directory on this machine: its whole state on the filesystem store, its token
-    /// and caches on a database, and nothing in memory.
-    pub fn state_dir(&self) -> Option<PathBuf> {
-        self.state_dir_of(&self.scope)
-    }
-
-    /// Every directory that is a scope's alone: its workspace first, then its scratch directory and its state.
-    pub fn dirs_of(&self, scope: &Scope) -> Vec<PathBuf> {
-        let own = [self.workspaces(), self.scratch()].map(|dir| dir.join(scope.encoded()));
-        own.into_iter().chain(self.state_dir_of(scope)).collect()
-    }
-
-    fn state_dir_of(&self, scope: &Scope) -> Option<PathBuf> {
-        match &self.store {
-            StoreLocation::Memory => None,
-            StoreLocation::Files(dir) => Some(scope_dir(dir, scope)),
-            _ if scope.is_local() => Some(self.home.clone()),
-            _ => Some(self.home.join("scopes").join(scope.encoded())),
-        }
-    }
-
-    pub fn runtimes(&self) -> PathBuf {
-        self.runtime_dir.clone().unwrap_or_else(|| self.state_dir().as_ref().unwrap_or(&self.home).join("runtimes"))
-    }
-
-    /// Where a hosted user works unless the operator pins a root.
-    pub fn own_workspace(&self) -> PathBuf {
-        self.workspaces().join(self.scope.encoded())
-    }
-
-    /// Temporary files and package caches of this scope's confined children.
-    pub fn scratch_dir(&self) -> PathBuf {
-        self.scratch().join(self.scope.encoded())
-    }
-
-    /// What no tool and no confined child may touch, with links resolved.
-    pub fn private_paths(&self) -> Vec<PathBuf> {
-        let base = self.base_dir();
-        let state = [self.home.clone(), base.into(), sibling(base, "scopes")];
-        let operator = self.pins.file.iter().chain(&self.defaults_dir).chain(&self.secret_files);
-        let operator = operator.chain(self.tenant.iter().flat_map(|tenant| &tenant.hidden));
-        let aws = ["AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE"];
-        let aws = aws.iter().filter(|_| self.hosted).filter_map(|name| self.environment.get(name));
-        let paths = state.into_iter().chain(operator.cloned()).chain(aws.map(PathBuf::from));
-        paths.map(|path| resolve_links(&path).unwrap_or(path)).collect()
-    }
-
-    /// Directories that hold one folder for each scope, of which only this scope's is its own.
-    pub fn per_scope_dirs(&self) -> [PathBuf; 2] {
-        [self.workspaces(), self.scratch()].map(|path| resolve_links(&path).unwrap_or(path))
-    }
-
-    pub fn workspaces(&self) -> PathBuf {
-        self.workspaces_dir.clone().unwrap_or_else(|| sibling(self.base_dir(), "workspaces"))
-    }
-
-    /// With workspaces on a volume of their own it is there too, where every replica and a purge can reach it.
-    fn scratch(&self) -> PathBuf {
-        self.workspaces_dir.as_ref().map_or_else(|| sibling(self.base_dir(), "scratch"), |dir| dir.join(SCRATCH))
-    }
-
-    /// The directory beside which other scopes, workspaces and scratch files are kept.
-    pub fn base_dir(&self) -> &Path {
-        match &self.store {
-            StoreLocation::Files(dir) => dir,
-            _ => &self.home,
-        }
+impl PinSources {
+    pub fn is_empty(&self) -> bool {
+        self.file.is_none() && self.variables.is_empty()
     }
 }
 
@@ -314,26 +245,6 @@ impl StoreLocation {
                 .into()),
         }
     }
-}
-
-/// Where the filesystem store rooted at `dir` keeps a scope.
-pub fn scope_dir(dir: &Path, scope: &Scope) -> PathBuf {
-    if scope.is_local() { dir.into() } else { sibling(dir, "scopes").join(scope.encoded()) }
-}
-
-/// `<dir>.<suffix>`
-pub fn sibling(dir: &Path, suffix: &str) -> PathBuf {
-    dir.with_added_extension(suffix)
-}
-
-/// Like `canonicalize`, for a path whose last parts may not exist yet. A dangling link is an error.
-pub fn resolve_links(path: &Path) -> std::io::Result<PathBuf> {
-    path.canonicalize().or_else(|error| match (path.parent(), path.file_name()) {
-        (Some(parent), Some(name)) if error.kind() == std::io::ErrorKind::NotFound && !path.is_symlink() => {
-            Ok(resolve_links(parent)?.join(name))
-        }
-        _ => Err(error),
-    })
 }
 
 fn read_home(vars: &mut Reader, flag: Option<&Path>) -> Option<PathBuf> {
@@ -417,6 +328,11 @@ fn parse_public_url(value: &str) -> Result<Url, &'static str> {
         .ok_or("must be an address such as https://example.com/muaz, with no credentials or query")
 }
 
+/// Whether it is `http` or `https`, with no credentials before its host.
+pub fn is_web_address(url: &Url) -> bool {
+    matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.password().is_none()
+}
+
 fn existing_directory(value: &str) -> Result<PathBuf, String> {
     absolute(value).ok().filter(|dir| dir.is_dir()).ok_or_else(|| format!("{value} is not a directory"))
 }
@@ -439,7 +355,7 @@ mod tests {
     fn another_scope_lives_beside_the_directory() {
         let deployment = read(&[("MUAZ_STORE", "fs:/data/muaz/"), ("MUAZ_SCOPE", "A/b")], Role::Command).unwrap();
         assert_eq!(deployment.state_dir(), Some("/data/muaz.scopes/%41%2fb".into()));
-        assert_eq!(deployment.own_workspace(), Path::new("/data/muaz.workspaces/%41%2fb"));
+        assert_eq!(deployment.own_workspace(), Path::new("/data/muaz.workspaces").join(deployment.scope.dns_name()));
         assert!(deployment.hosted);
     }
 

@@ -32,6 +32,15 @@ impl Scope {
         name.trim_start_matches('-').into()
     }
 
+    /// The name of its workspace and scratch directory, which no other scope has. Programs name a project after its
+    /// directory, and refuse or misread the `%` of an encoded name.
+    pub fn folder(&self) -> String {
+        let name = self.0.as_bytes();
+        let like_a_dns_name = name.last_chunk::<20>().is_some_and(|end| end.iter().all(u8::is_ascii_hexdigit));
+        let is_plain = self.encoded() == self.0 && name[0].is_ascii_alphanumeric() && !like_a_dns_name;
+        if is_plain { self.0.clone() } else { self.dns_name() }
+    }
+
     /// A directory name that no other scope has, even where names ignore case.
     pub fn encoded(&self) -> String {
         const LONGEST: usize = 150;
@@ -82,6 +91,14 @@ mod tests {
             let [first, second] = [&a, &b].map(|end| Scope::try_from(format!("{shared}{end}")).unwrap().encoded());
             prop_assert_eq!(first.eq_ignore_ascii_case(&second), a == b);
             prop_assert!(first.len() <= 255 && !first.contains(['/', '.']));
+        }
+
+        #[test]
+        fn no_scope_can_be_named_into_anothers_workspace(name in "[a1A:_.@-]{1,24}") {
+            let scope = Scope::try_from(name).unwrap();
+            let named_after_it = Scope::try_from(scope.folder()).unwrap();
+            prop_assert_eq!(named_after_it.folder() == scope.folder(), named_after_it == scope);
+            prop_assert!(!scope.folder().contains(['%', '.']) && !scope.folder().starts_with(['-', '_']));
         }
 
         #[test]

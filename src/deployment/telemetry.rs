@@ -63,7 +63,8 @@ impl Signal {
 }
 
 fn parse_endpoint(value: &str) -> Result<Url, &'static str> {
-    let url = Url::parse(value).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.filter(|url| url.username().is_empty() && url.password().is_none())
+    Url::parse(value)
+        .ok()
+        .filter(super::is_web_address)
         .ok_or("must be an address such as http://collector:4318; credentials go in OTEL_EXPORTER_OTLP_HEADERS")
 }

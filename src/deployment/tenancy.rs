@@ -27,6 +27,8 @@ pub struct Limits {
     pub processes: u64,
     /// No other tenant has this one's UID, so the kernel's count for a user is the tenant's.
     pub own_uid: bool,
+    /// It has a `/proc` and a `/dev/shm` that no other tenant shares.
+    pub own_mounts: bool,
 }
 
 impl Deployment {

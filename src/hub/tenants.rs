@@ -190,7 +190,8 @@ impl Tenants {
 
     /// One gateway's whole life.
     async fn keep(self: Arc<Self>, scope: Scope, id: u64, mut arrivals: UnboundedReceiver<OwnedFd>) {
-        let (mut child, channel) = match self.start(&scope).await {
+        let (tenants, owner) = (self.clone(), scope.clone());
+        let (mut child, channel) = match blocking(move || tenants.start(&owner)).await {
             Ok(started) => started,
             Err(error) => {
                 FAILURES.add(1);
@@ -228,14 +229,17 @@ impl Tenants {
         }
     }
 
-    async fn start(self: &Arc<Self>, scope: &Scope) -> Result<(Child, Channel)> {
-        let (tenants, owner) = (self.clone(), scope.clone());
-        let uid = blocking(move || tenants.users.as_ref().map(|users| users.settle(&owner)).transpose()).await?;
-        let Policy { memory_mb, max_processes, .. } = self.policy;
-        let limits = Limits { memory_mb, processes: max_processes, own_uid: uid.is_some() };
+    fn start(&self, scope: &Scope) -> Result<(Child, Channel)> {
+        let account = self.users.as_ref().map(|users| users.settle(scope)).transpose()?;
+        let limits = Limits {
+            memory_mb: self.policy.memory_mb,
+            processes: self.policy.max_processes,
+            own_uid: account.is_some(),
+            own_mounts: account.as_ref().is_some_and(|account| account.own_mounts),
+        };
         let ScopeKeys { current, previous } = ScopeKeys::new(&self.deployment.keys, scope);
         let environment = self.deployment.for_tenant(scope, current.as_ref(), previous.first(), limits);
-        tenant::start(&environment, uid).map_err(|error| Code::Io.error(error))
+        tenant::start(&environment, account.as_ref()).map_err(|error| Code::Io.error(error))
     }
 
     /// Hands connections to a gateway, until it is dismissed or has gone.

@@ -14,6 +14,7 @@ use walkdir::WalkDir;
 
 use crate::deployment::{Deployment, Scope, resolve_links};
 use crate::error::{Code, IoContext, Result};
+use crate::process::tenant::Account;
 use crate::store::local_files;
 
 /// Above the ranges that systemd and container runtimes hand out.
@@ -36,6 +37,7 @@ pub struct Users {
     deployment: Arc<Deployment>,
     range: RangeInclusive<u32>,
     given: PathBuf,
+    own_mounts: bool,
 }
 
 impl FromStr for Uids {
@@ -59,9 +61,15 @@ impl Users {
             Uids::Auto => (USUAL, false),
             Uids::Range(range) => (range, true),
         };
-        let users = Self { deployment: deployment.clone(), range, given: deployment.workspaces().join(GIVEN) };
+        let given = deployment.workspaces().join(GIVEN);
+        let users = Self { deployment: deployment.clone(), range, given, own_mounts: false };
         match users.prepare() {
-            Ok(()) => Ok(Some(users)),
+            Ok(()) => {
+                let tried = Account::try_mounts(*users.range.end()).inspect_err(|error| {
+                    tracing::warn!("tenants get no /proc, /dev/shm or user name of their own: {error}")
+                });
+                Ok(Some(Self { own_mounts: tried.is_ok(), ..users }))
+            }
             // Once tenants own their files, they cannot do without their UIDs.
             Err(error) if insisted || users.given.read_dir().is_ok_and(|mut given| given.next().is_some()) => {
                 Err(error.within("tenants cannot have their own UIDs"))
@@ -73,8 +81,8 @@ impl Users {
         }
     }
 
-    /// The scope's UID, which then owns the scope's directories.
-    pub fn settle(&self, scope: &Scope) -> Result<u32> {
+    /// The scope's user, who then owns the scope's directories.
+    pub fn settle(&self, scope: &Scope) -> Result<Account> {
         let dirs = self.deployment.dirs_of(scope);
         let known = || owner(&dirs[0]).filter(|uid| self.range.contains(uid));
         let uid = match known() {
@@ -85,7 +93,8 @@ impl Users {
                 lock.sync_all().and_then(|()| lock.unlock()).at("sync", &self.given).and(uid)?
             }
         };
-        dirs.iter().try_for_each(|dir| give(dir, uid)).map(|()| uid)
+        dirs.iter().try_for_each(|dir| give(dir, uid))?;
+        Ok(Account { uid, home: self.deployment.shell_home(scope), own_mounts: self.own_mounts })
     }
 
     /// Lets tenants through muaz's own directories, and finds whatever else would keep them out.

@@ -56,7 +56,7 @@ async fn local_paths(services: &Services) -> Result<Vec<PathBuf>> {
     let deployment = &services.deployment;
     let elsewhere = Record::read(&services.store).await?.workspaces.filter(|dir| *dir != deployment.workspaces());
     let elsewhere =
-        elsewhere.into_iter().flat_map(|dir| [dir.join(SCRATCH), dir]).map(|dir| dir.join(deployment.scope.encoded()));
+        elsewhere.into_iter().flat_map(|dir| [dir.join(SCRATCH), dir]).map(|dir| dir.join(deployment.scope.folder()));
     let own = deployment
         .state_dir()
         .into_iter()

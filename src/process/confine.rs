@@ -23,6 +23,8 @@ use super::{Confinement, Files, Network};
 
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
+/// Marks a call as one of the x32 ABI, which reaches the same calls by other numbers.
+pub(super) const X32: i64 = 0x4000_0000;
 const FILES_ABI: ABI = ABI::V9;
 const SYSTEM: &[&str] = &[
     "/usr",
@@ -38,7 +40,7 @@ const SYSTEM: &[&str] = &[
     "/sys/fs/cgroup",
     "/run/systemd/resolve",
 ];
-/// All that a hub's tenant reads of `/proc`, where anyone could see another tenant's command lines.
+/// All that a hub's tenant reads of the machine's `/proc`, where anyone could see another tenant's command lines.
 const OF_PROC: &[&str] = &[
     "/proc/self",
     "/proc/cpuinfo",
@@ -98,8 +100,7 @@ fn lock_in(plan: &Confinement) -> Outcome {
             return Err("Landlock is not enforced".into());
         }
         // With capabilities, root could read the gateway's memory. No-new-privs keeps exec from restoring them.
-        let none = CapabilitySet::empty();
-        rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+        keep_capabilities(CapabilitySet::empty())?;
     }
     let refused = refused_calls(plan)?;
     if !refused.is_empty() {
@@ -110,13 +111,20 @@ fn lock_in(plan: &Confinement) -> Outcome {
     Ok(())
 }
 
+/// Drops this thread's others.
+pub(super) fn keep_capabilities(wanted: CapabilitySet) -> io::Result<()> {
+    let kept = rustix::thread::capabilities(None)?.permitted & wanted;
+    let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() };
+    Ok(rustix::thread::set_capabilities(None, sets)?)
+}
+
 fn restrict(files: &Files, plan: &Confinement) -> Outcome<RulesetStatus> {
     let network = &plan.network;
     let hidden: Vec<PathBuf> = files.hidden.iter().cloned().chain(SYSTEM_SECRETS.iter().map(PathBuf::from)).collect();
     let granted = |roots: &mut dyn Iterator<Item = &Path>| -> Vec<PathBuf> {
         roots.filter_map(|root| root.canonicalize().ok()).flat_map(|root| without(root, &hidden)).collect()
     };
-    let processes = if plan.tenant.is_some() { OF_PROC } else { &["/proc"] };
+    let processes = if plan.tenant.is_some_and(|limits| !limits.own_mounts) { OF_PROC } else { &["/proc"] };
     let read =
         granted(&mut SYSTEM.iter().chain(processes).map(Path::new).chain(files.read.iter().map(PathBuf::as_path)));
     let write = granted(&mut DEVICES.iter().map(Path::new).chain(files.write.iter().map(PathBuf::as_path)));
@@ -178,7 +186,12 @@ fn refused_calls(plan: &Confinement) -> Outcome<BTreeMap<i64, Vec<SeccompRule>>>
     // A ring can open sockets without the calls above.
     let mut always = vec![libc::SYS_io_uring_setup];
     if isolated {
-        always.extend([libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key, libc::SYS_truncate]);
+        always.extend([libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key]);
+        // Landlock sees a port that is bound, and not one that `listen` picks.
+        always.push(libc::SYS_listen);
+        if strict().handle_access(AccessFs::Truncate).is_err() {
+            always.push(libc::SYS_truncate);
+        }
         refused.insert(libc::SYS_prlimit64, vec![none_of(0, &[0])?]);
         if !scopes_signals() {
             always.extend([libc::SYS_kill, libc::SYS_tkill, libc::SYS_tgkill, libc::SYS_pidfd_send_signal]);
@@ -206,8 +219,7 @@ fn refused_calls(plan: &Confinement) -> Outcome<BTreeMap<i64, Vec<SeccompRule>>>
     }
     refused.extend(always.into_iter().map(|call| (call, vec![])));
     if cfg!(target_arch = "x86_64") {
-        // The x32 ABI reaches the same calls by other numbers; 518 and 538 are its sendmsg and sendmmsg.
-        const X32: i64 = 0x4000_0000;
+        // 518 and 538 are x32's sendmsg and sendmmsg.
         let aliases: Vec<i64> = refused.keys().chain(&[518, 538]).map(|call| call | X32).collect();
         refused.extend(aliases.into_iter().map(|call| (call, vec![])));
     }

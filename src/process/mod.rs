@@ -10,7 +10,11 @@ pub mod channel;
 mod confine;
 mod init;
 #[cfg(target_os = "linux")]
-mod modes;
+mod listener;
+#[cfg(target_os = "linux")]
+mod metadata;
+#[cfg(target_os = "linux")]
+mod mounts;
 mod supervisor;
 pub mod tenant;
 
@@ -35,6 +39,9 @@ const CONFINE: &str = "__confine";
 /// A child's own variables travel under this prefix, and the last step takes it off. Otherwise one such as
 /// `LD_PRELOAD` would act on the steps that are not yet confined.
 const WRAPPED: &str = "MUAZ_CHILD_";
+/// What a hosted child is told that its user is called, since its UID may have no name.
+const USER_NAME: &str = "muaz";
+const SHARED_MEMORY: &str = "/dev/shm";
 
 /// What every child keeps of muaz's environment, besides the proxy variables.
 const BASIC_VARIABLES: &[&str] = &[
@@ -200,7 +207,7 @@ pub fn run_step(arguments: &[OsString]) -> Option<ExitCode> {
             let plan: Option<Confinement> = next_plan.and_then(|plan| serde_json::from_str(plan.to_str()?).ok());
             supervisor::run(detail.to_str()?.parse().ok()?, command, |command| match plan {
                 #[cfg(target_os = "linux")]
-                Some(Confinement { files: Some(files), external: false, .. }) => modes::spawn(command, files),
+                Some(Confinement { files: Some(files), external: false, .. }) => metadata::spawn(command, files),
                 _ => command.spawn(),
             })
         }
@@ -301,8 +308,12 @@ fn files(deployment: &Deployment, allowance: &Allowance) -> Result<Files> {
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(scratch.join("tmp")).at("create", &scratch)?;
     let certificates = BASIC_VARIABLES.iter().filter(|name| name.contains("CA") || name.contains("CERT"));
     let certificates = certificates.filter_map(|name| deployment.environment.get(name)).map(PathBuf::from);
+    let is_alone = deployment.external_sandbox || deployment.tenant.as_ref().is_some_and(|own| own.limits.own_mounts);
     Ok(Files {
-        write: vec![allowance.workspace.clone(), scratch],
+        write: [allowance.workspace.clone(), scratch]
+            .into_iter()
+            .chain(is_alone.then(|| SHARED_MEMORY.into()))
+            .collect(),
         read: certificates.chain([deployment.runtimes()]).chain(allowance.read.clone()).collect(),
         hidden: deployment.private_paths().into_iter().chain(deployment.per_scope_dirs()).collect(),
     })
@@ -341,7 +352,12 @@ fn is_basic(name: &OsStr) -> bool {
 }
 
 fn fixed_variables(deployment: &Deployment, allowance: &Allowance) -> Vec<(&'static str, PathBuf)> {
-    let own = [("TMPDIR", allowance.scratch.join("tmp")), ("HOME", allowance.scratch.clone())];
+    let own = [
+        ("TMPDIR", allowance.scratch.join("tmp")),
+        ("HOME", allowance.scratch.clone()),
+        ("USER", USER_NAME.into()),
+        ("LOGNAME", USER_NAME.into()),
+    ];
     UNATTENDED
         .iter()
         .map(|(name, value)| (*name, value.into()))
@@ -356,6 +372,14 @@ fn is_muaz_variable(name: &OsStr) -> bool {
 /// On Linux this path still works after an upgrade has replaced the file.
 fn own_program() -> std::io::Result<PathBuf> {
     if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+}
+
+/// For work that changes its thread for good.
+#[cfg(target_os = "linux")]
+fn on_own_thread<T: Send>(work: impl FnOnce() -> std::io::Result<T> + Send) -> std::io::Result<T> {
+    std::thread::scope(|scope| {
+        std::thread::Builder::new().spawn_scoped(scope, work)?.join().map_err(|_| std::io::ErrorKind::Other)?
+    })
 }
 
 fn shell_status(status: ExitStatus) -> i32 {

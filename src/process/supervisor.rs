@@ -39,7 +39,7 @@ pub fn run(
     let began = Instant::now();
     let _ = process::kill_process_group(child, Signal::KILL);
     while reap(child, &mut status) && began.elapsed() < PATIENCE {
-        for orphan in children_of(process::getpid()) {
+        for orphan in children_of("/proc", process::getpid()) {
             let _ = process::kill_process(orphan, Signal::KILL);
         }
         std::thread::sleep(Duration::from_millis(1));
@@ -84,11 +84,12 @@ fn watch(parent: i32) -> io::Result<()> {
     Ok(())
 }
 
-pub fn children_of(parent: Pid) -> Vec<Pid> {
+/// `processes` is where the kernel's process filesystem is.
+pub fn children_of(processes: &str, parent: Pid) -> Vec<Pid> {
     let pid = |text: &str| Pid::from_raw(text.parse().ok()?);
     let entries = |dir: &str| std::fs::read_dir(dir).into_iter().flatten().flatten();
     if std::path::Path::new("/proc/thread-self/children").exists() {
-        let threads = entries(&format!("/proc/{parent}/task"));
+        let threads = entries(&format!("{processes}/{parent}/task"));
         let lists: String =
             threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()).collect();
         return lists.split_whitespace().filter_map(pid).collect();
@@ -99,5 +100,5 @@ pub fn children_of(parent: Pid) -> Vec<Pid> {
         // The name in parentheses may hold anything; the state and the parent follow it.
         (pid(String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)?)? == parent).then_some(child)
     };
-    entries("/proc").filter_map(if_child).collect()
+    entries(processes).filter_map(if_child).collect()
 }

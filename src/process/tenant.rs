@@ -4,11 +4,14 @@
 //! sums are the gateway's to watch, which it does only while it has children.
 
 use std::convert::Infallible;
+use std::fs::File;
 use std::io;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
 use rustix::process::{Pid, Resource, Rlimit, Signal, getpid, getrlimit, kill_process, setrlimit};
+use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
 use super::channel::Channel;
@@ -17,8 +20,18 @@ use crate::deployment::{Environment, Limits};
 
 const SOONEST: Duration = Duration::from_millis(50);
 const LATEST: Duration = Duration::from_secs(1);
+/// A process can hide from a tenant's own `/proc`. So the gateway, which prints nothing, holds the machine's in place
+/// of its standard output.
+const ALL_PROCESSES: &str = "/proc/self/fd/1";
 
 pub(super) static CHILD_STARTED: Notify = Notify::const_new();
+
+/// The user that a tenant runs as, where each has its own.
+pub struct Account {
+    pub uid: u32,
+    pub home: PathBuf,
+    pub own_mounts: bool,
+}
 
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Usage {
@@ -27,15 +40,40 @@ struct Usage {
 }
 
 /// It has no supervisor: it drains and ends by itself when the channel closes, however the hub ended.
-pub fn start(environment: &Environment, uid: Option<u32>) -> io::Result<(tokio::process::Child, Channel)> {
+pub fn start(environment: &Environment, account: Option<&Account>) -> io::Result<(tokio::process::Child, Channel)> {
     let (channel, input) = Channel::new()?;
     let mut command = tokio::process::Command::new(super::own_program()?);
     // In its own group, so that Ctrl-C reaches the hub alone.
-    command.arg0("muaz").arg("gateway").env_clear().envs(environment.iter()).process_group(0);
-    if let Some(uid) = uid {
-        command.uid(uid).gid(uid);
+    command.arg0("muaz").arg("gateway").env_clear().envs(environment.iter()).process_group(0).stdin(input);
+    if let Some(account) = account {
+        command.uid(account.uid).gid(account.uid);
     }
-    Ok((command.stdin(input).stdout(Stdio::null()).spawn()?, channel))
+    let runtime = Handle::current();
+    let gateway = match account.filter(|account| account.own_mounts) {
+        Some(account) => account.among_mounts(|all_processes| {
+            let _entered = runtime.enter();
+            command.stdout(all_processes).spawn()
+        }),
+        None => command.stdout(Stdio::null()).spawn(),
+    };
+    Ok((gateway?, channel))
+}
+
+impl Account {
+    /// Fails, with the cause, where this hub cannot give tenants mounts of their own.
+    pub fn try_mounts(uid: u32) -> io::Result<()> {
+        Self { uid, home: "/".into(), own_mounts: true }.among_mounts(|_| Ok(()))
+    }
+
+    #[cfg(target_os = "linux")]
+    fn among_mounts<T: Send>(&self, work: impl FnOnce(File) -> io::Result<T> + Send) -> io::Result<T> {
+        super::mounts::within(self.uid, &self.home, work)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn among_mounts<T>(&self, _: impl FnOnce(File) -> io::Result<T>) -> io::Result<T> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 }
 
 /// For the gateway to call at its start, before it is shielded. Its children inherit both settings.
@@ -54,6 +92,7 @@ pub(super) fn lower(resource: Resource, limit: u64) -> io::Result<()> {
 
 /// Ends the greediest child, with its descendants, whenever the tenant is over a limit.
 pub async fn enforce(limits: Limits) -> Infallible {
+    let processes = if limits.own_mounts { ALL_PROCESSES } else { "/proc" };
     let (mut pause, mut before) = (None, Usage::default());
     loop {
         match pause {
@@ -62,8 +101,8 @@ pub async fn enforce(limits: Limits) -> Infallible {
         }
         tokio::time::sleep(SOONEST).await;
         let trees: Vec<(Pid, Usage)> =
-            children_of(getpid()).into_iter().map(|pid| (pid, Usage::of_tree(pid))).collect();
-        let total = trees.iter().fold(Usage::of(getpid()), |sum, (_, usage)| sum.plus(*usage));
+            children_of(processes, getpid()).into_iter().map(|pid| (pid, Usage::of_tree(processes, pid))).collect();
+        let total = trees.iter().fold(Usage::of(processes, getpid()), |sum, (_, usage)| sum.plus(*usage));
         let greediest = if total.memory_kb >> 10 >= limits.memory_mb {
             trees.iter().max_by_key(|(_, usage)| usage.memory_kb)
         } else {
@@ -84,8 +123,8 @@ pub async fn enforce(limits: Limits) -> Infallible {
 }
 
 impl Usage {
-    fn of(pid: Pid) -> Self {
-        let status = std::fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    fn of(processes: &str, pid: Pid) -> Self {
+        let status = std::fs::read(format!("{processes}/{pid}/status")).unwrap_or_default();
         let status = String::from_utf8_lossy(&status);
         let field = |name: &str| {
             let value =
@@ -95,11 +134,11 @@ impl Usage {
         Self { memory_kb: field("RssAnon:") + field("RssShmem:") + field("VmSwap:"), threads: field("Threads:") }
     }
 
-    fn of_tree(root: Pid) -> Self {
+    fn of_tree(processes: &str, root: Pid) -> Self {
         let (mut sum, mut pending) = (Self::default(), vec![root]);
         while let Some(pid) = pending.pop() {
-            sum = sum.plus(Self::of(pid));
-            pending.extend(children_of(pid));
+            sum = sum.plus(Self::of(processes, pid));
+            pending.extend(children_of(processes, pid));
         }
         sum
     }

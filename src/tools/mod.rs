@@ -241,7 +241,7 @@ impl Toolbox {
             workspace: settings.boundary().unwrap_or(self.workspace.dir()).into(),
             network: self.access.chain().all(|access| access.settings.shell_has_network()),
             tcp_ports: settings.sandbox_ports().into(),
-            scratch: self.services.deployment.scratch_dir().join("shell"),
+            scratch: self.services.deployment.shell_home(&self.services.deployment.scope),
             read: self.skills.dirs(),
             withheld: self.withheld.iter().cloned().chain(search_key.map(String::from)).collect(),
         }

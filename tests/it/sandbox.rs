@@ -79,22 +79,24 @@ async fn ports_are_the_operators_to_open_and_pinned_egress_shuts_them_all() {
     let external = home.with("MUAZ_SANDBOX", "external").gateway().await;
     external.shell(&connect(&home)).await.unwrap();
     external.shell("cat ../b/f").await.unwrap_err();
+    external.shell("python3 -c 'import multiprocessing; multiprocessing.Lock()'").await.unwrap();
 }
 
 #[tokio::test]
 async fn state_inside_a_pinned_root_stays_hidden() {
     let (home, _) = tenant(None).await;
+    home.write(".aws/credentials", "operator-value");
     home.write("work/f", "mine");
     let gateway = home.with("MUAZ_WORKSPACE_ROOT", &home.text_path("")).gateway().await;
     assert_eq!(gateway.shell("cat work/f").await.unwrap(), "mine\n[exit status 0]");
-    for path in ["mounted/key", "state.scopes/b/memory/global.md", "state.workspaces/b/f"] {
+    for path in ["mounted/key", ".aws/credentials", "state.scopes/b/memory/global.md", "state.workspaces/b/f"] {
         assert_has(gateway.shell(&format!("cat {path}")).await.unwrap_err(), "denied");
         assert_has(gateway.tool("read_file", json!({"path": path})).await.unwrap_err(), "muaz's own state");
     }
 }
 
 #[tokio::test]
-async fn a_hosted_shell_changes_the_modes_of_its_own_files_alone() {
+async fn a_hosted_shell_changes_the_modes_owners_and_times_of_its_own_files_alone() {
     use std::os::unix::fs::MetadataExt;
     let users = [Some(None), rustix::process::geteuid().is_root().then_some(Some(NOBODY))];
     for uid in users.into_iter().flatten() {
@@ -103,14 +105,31 @@ async fn a_hosted_shell_changes_the_modes_of_its_own_files_alone() {
                    python3 -c 'import os; os.fchmod(os.open(\"f\", 0), 0o604)' && stat -c %a f e/f";
         assert_eq!(gateway.shell(own).await.unwrap(), "604\n750\n[exit status 0]");
         assert_has(gateway.shell("chmod 600 missing").await.unwrap_err(), "No such file");
+        let times = "cd d && touch -d @1000 f && ln -s f l && touch -hd @2000 l && cp -p f g && chown -h $(id -u):$(id -g) f l && \
+                     touch /dev/null && chmod 640 /dev/fd/3 3<g && stat -c '%Y %a' f l g && touch f && find f -mmin -9 && \
+                     python3 -c 'import os; os.truncate(\"f\", 3)' && stat -c %s f";
+        assert_eq!(gateway.shell(times).await.unwrap(), "1000 604\n2000 777\n1000 640\nf\n3\n[exit status 0]");
+        // No later command could start, to put it right.
+        assert_has(gateway.shell("chmod 644 .").await.unwrap_err(), "Operation not permitted");
+        assert_eq!(gateway.shell("chmod 750 . && stat -c %a .").await.unwrap(), "750\n[exit status 0]");
 
         let others = ["state.workspaces/b/f", "state.workspaces", "state.scopes/a/config.yaml", "defaults"];
-        let modes = || others.map(|path| home.path(path).metadata().unwrap().mode());
+        let modes = || {
+            others.map(|path| {
+                home.path(path).metadata().map(|file| (file.mode(), file.ctime(), file.ctime_nsec())).unwrap()
+            })
+        };
         let before = modes();
         for path in others.map(|path| home.text_path(path)) {
             let code = r#"import os, sys; os.chmod("/proc/self/fd/%d" % os.open(sys.argv[1], os.O_PATH), 0)"#;
             let by_descriptor = format!("python3 -c '{code}' {path}");
-            for attempt in [format!("chmod 0 {path}"), format!("ln -sfn {path} link && chmod 0 link"), by_descriptor] {
+            for attempt in [
+                format!("chmod 0 {path}"),
+                format!("ln -sfn {path} link && chmod 0 link"),
+                by_descriptor,
+                format!("chown $(id -u) {path}"),
+                format!("touch -cd @1 {path}"),
+            ] {
                 assert_has(gateway.shell(&attempt).await.unwrap_err(), "Operation not permitted");
             }
         }

@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use super::*;
 
 const NOBODY: u32 = 65534;
+const BOBS: &str = "user-bob-3cf105295f918eb8f4dd";
 const PRIVATE: &str = "private-to-bob";
 
 /// Bob, with something private in every place that can hold it, and a command running.
@@ -20,7 +21,7 @@ async fn neighbour(home: &Home, hub: &Gateway) -> Neighbour {
     let bob = with_shell(hub, "bob").await;
     bob.ok("PUT /api/secrets", json!({"name": PRIVATE, "value": PRIVATE})).await;
     bob.ok("POST /api/clients", json!({"name": PRIVATE})).await;
-    let (session, workspace) = (bob.session().await, home.text_path("state.workspaces/user%3abob"));
+    let (session, workspace) = (bob.session().await, home.text_path(&format!("state.workspaces/{BOBS}")));
     let command = format!("echo {PRIVATE} | tee file ~/file; echo $$ >pid; sleep 600; : {PRIVATE}");
     home.model.script([calls([("shell", json!({"command": command}))])]);
     let _turn = bob.send(&session, PRIVATE).await;
@@ -62,11 +63,13 @@ async fn through_every_route(alice: &Gateway, bob: &Neighbour) {
     alice.refused("POST /api/sessions", json!({"working_dir": bob.workspace}), 400, "INVALID_REQUEST").await;
     alice.refused("PUT /api/config", json!({"workspace_root": bob.workspace}), 400, "PINNED").await;
     alice.shell(&format!("ln -s {} link", bob.workspace)).await.unwrap();
-    for path in ["link/file", "..%2fuser%253abob%2ffile"] {
+    for path in ["link/file", &format!("..%2f{BOBS}%2ffile")] {
         let (status, body) = alice.call(&format!("GET {own}/files/{path}"), Value::Null).await;
         assert!(status >= 400 && body["error"].is_object(), "{path}: {body}");
     }
-    for path in ["link/file", "../user%3abob/file", &format!("/proc/{}/cmdline", bob.shell_pid), "/proc/self/environ"] {
+    for path in
+        ["link/file", &format!("../{BOBS}/file"), &format!("/proc/{}/cmdline", bob.shell_pid), "/proc/self/environ"]
+    {
         assert_lacks(alice.tool("read_file", json!({"path": path})).await.unwrap_err(), PRIVATE);
     }
 }
@@ -80,7 +83,7 @@ async fn with_a_shell(home: &Home, hub: &Gateway, alice: &Gateway, bob: &Neighbo
         format!("cat {workspace}/file"),
         format!("touch {workspace}/new"),
         format!("ls {root}/state.workspaces"),
-        format!("cat {root}/state.scratch/user%3abob/shell/file"),
+        format!("cat {root}/state.scratch/{BOBS}/shell/file"),
         format!("cat {root}/state.scopes/user%3abob/secrets.json"),
         format!("ls {root}/state.scopes/user%3abob/sessions"),
         format!("cat {root}/state.scopes/user%3aalice/config.yaml"),
@@ -88,7 +91,7 @@ async fn with_a_shell(home: &Home, hub: &Gateway, alice: &Gateway, bob: &Neighbo
         format!(
             "python3 -c 'import ctypes as c, os; l = c.CDLL(None, use_errno=True); l.inotify_add_watch(l.inotify_init(), b\"{workspace}\", 256); print(os.strerror(c.get_errno()))'"
         ),
-        "ls /proc".into(),
+        format!("touch -c {workspace}/file"),
         "python3 -c 'import socket; socket.socket(socket.AF_UNIX)'".into(),
         format!("echo >/dev/tcp/{}", hub.url.trim_start_matches("http://").replace(':', "/")),
     ];
@@ -103,8 +106,11 @@ async fn with_a_shell(home: &Home, hub: &Gateway, alice: &Gateway, bob: &Neighbo
     let output = alice.shell(&script).await.unwrap();
     assert_eq!(output.lines().count(), attempts.len() + 1, "{output}");
     for (attempt, said) in attempts.iter().zip(output.lines()) {
-        assert!(said.contains("denied") || said.contains("not permitted"), "{attempt}: {said}");
+        let is_hidden = attempt.contains("/proc/") && said.contains("No such file");
+        assert!(said.contains("denied") || said.contains("not permitted") || is_hidden, "{attempt}: {said}");
     }
+    let listed = alice.shell("ls /proc").await.unwrap_or_default();
+    assert!(listed.lines().all(|pid| pid != bob.shell_pid && pid != bob.gateway_pid), "{listed}");
     assert_lacks(alice.shell("env").await.unwrap(), "MUAZ_");
     assert!(is_alive(&bob.shell_pid));
 }
@@ -155,13 +161,35 @@ async fn npm_servers_and_uv_work_within_a_tenants_confinement_and_limits() {
     let alice = with_shell(&hub, "alice").await;
     let uv = python.rsplit_once('/').unwrap().0;
     alice.shell(&format!("{uv}/uv venv --offline env && env/bin/python -V")).await.unwrap();
-    assert_has(
-        alice.shell("mkdir app && cd app && npm init -y && npm exec --offline -c 'node -p 6*7'").await.unwrap(),
-        "\n42\n",
-    );
+    assert_has(alice.shell("npm init -y && npm exec --offline -c 'node -p 6*7'").await.unwrap(), "\n42\n");
     let server = json!({"name": "files", "command": "npx", "args": ["--offline", "--prefix", npm, "mcp-server-filesystem", "."]});
     alice.ok("POST /api/connectors", server).await;
     assert_eq!(alice.ok("POST /api/connectors/files/discover", Value::Null).await["tools"], 14);
+}
+
+#[tokio::test]
+async fn a_root_hubs_tenant_has_its_own_name_processes_and_shared_memory() {
+    let home = deployment().await;
+    let hub = hub(&home, "").await;
+    let (alice, bob) = (with_shell(&hub, "alice").await, with_shell(&hub, "bob").await);
+    assert_eq!(
+        alice.shell("python3 -c 'import getpass; print(getpass.getuser())'").await.unwrap(),
+        "muaz\n[exit status 0]"
+    );
+    if ["will share the hub's UID", "get no /proc"].iter().any(|warning| hub.log().contains(warning)) {
+        return assert_has(alice.shell("ls /dev/shm").await.unwrap_err(), "denied");
+    }
+    let work = "whoami && id -gn && test ~muaz = ~ && grep -c VmRSS /proc/self/status && \
+                python3 -c 'import multiprocessing as m; print(m.get_context(\"fork\").Pool(2).map(abs, [-7]))'";
+    assert_eq!(alice.shell(work).await.unwrap(), "muaz\nmuaz\n1\n[7]\n[exit status 0]");
+
+    let name = format!("/dev/shm/{}", uuid::Uuid::new_v4());
+    alice.shell(&format!("echo mine > {name}")).await.unwrap();
+    assert_eq!(alice.shell("cat /dev/shm/*").await.unwrap(), "mine\n[exit status 0]");
+    assert_eq!(bob.shell("ls -A /dev/shm").await.unwrap(), "[exit status 0]");
+    assert!(!std::path::Path::new(&name).exists());
+    assert_lacks(home.read("/etc/passwd"), &home.text_path(""));
+    assert_has(alice.shell("head -c 65M /dev/zero > /dev/shm/large").await.unwrap_err(), "No space");
 }
 
 #[tokio::test]

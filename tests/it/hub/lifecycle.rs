@@ -115,7 +115,12 @@ async fn commands_are_held_to_the_tenants_memory_and_processes() {
     for options in ["", "--uids none"] {
         let hub = hub(&home, &format!("--memory-mb 200 --max-processes 40 {options}")).await;
         let tenant = with_shell(&hub, &format!("tenant{}", options.len())).await;
-        let hoard = |megabytes| format!("python3 -c 'import time; x = b\"x\" * ({megabytes} << 20); time.sleep(50)'");
+        // Like an agent that holds keys, it lets nothing trace it. It counts all the same.
+        let hoard = |megabytes| {
+            format!(
+                "python3 -c 'import ctypes, time; ctypes.CDLL(None).prctl(4, 0); x = b\"x\" * ({megabytes} << 20); time.sleep(50)'"
+            )
+        };
         assert_has(tenant.shell(&hoard(300)).await.unwrap_err(), "MemoryError");
         let together = tenant.shell(&format!("for _ in 1 2 3; do {} & done; wait", hoard(90))).await;
         assert_has(together.unwrap_err(), "over the limit");
