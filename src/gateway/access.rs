@@ -14,7 +14,7 @@ use super::{App, Shared, reply};
 use crate::audit::Actor;
 use crate::error::{Code, Result, lock};
 use crate::identity::record::Record;
-use crate::identity::{Visitor, bearer};
+use crate::identity::{Visitor, bearer, while_authorized};
 use crate::mcp_gateway::clients::{Client, Role};
 
 tokio::task_local! {
@@ -54,8 +54,15 @@ pub fn authorize(role: Role, path: &str) -> Result<()> {
 pub(super) async fn authenticate(State(app): State<App>, mut request: Request, next: Next) -> Result<Response> {
     let (actor, client) = app.caller(request.headers(), request.uri().path()).await?;
     request.extensions_mut().insert(actor);
-    request.extensions_mut().insert(client);
-    Ok(next.run(request).await)
+    request.extensions_mut().insert(client.clone());
+    if client.role == Role::Admin || visitor().is_some() {
+        return Ok(next.run(request).await);
+    }
+    let check = move || {
+        let (app, client) = (app.clone(), client.clone());
+        async move { app.mcp.clients.confirm(&client).await }
+    };
+    while_authorized(async { Ok(next.run(request).await) }, check).await
 }
 
 impl Shared {

@@ -10,7 +10,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
-
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
@@ -29,7 +28,7 @@ use crate::gateway::access::authorize;
 use crate::gateway::entrance::{self, Entrance};
 use crate::gateway::server::{self, Connections, Stop};
 use crate::identity::record::Record;
-use crate::identity::{HubToken, SignIn, Visitor, bearer, is_secret};
+use crate::identity::{HubToken, SignIn, Visitor, bearer, is_secret, while_authorized};
 use crate::services::Services;
 use crate::store::Site;
 use crate::telemetry::{self, Histogram, Operation};
@@ -156,34 +155,48 @@ async fn metrics(State(app): State<App>, headers: HeaderMap) -> Result<Response>
 }
 
 async fn pass_on(State(app): State<App>, request: Request) -> Result<Response> {
-    let (scope, visitor) = app.identify(request.headers()).await?;
-    authorize(visitor.role, request.uri().path())?;
-    let (passing, assertion) = (app.passing.token(), || visitor.assert(&app.deployment.keys, &scope));
-    match &app.gateways {
-        Gateways::Upstream(upstream) => {
-            forward::response(&scope, upstream.send(&scope, forward::request(request, assertion()?)?).await, passing)
-        }
-        Gateways::Local(tenants) => {
-            let (connection, place) = Operation::internal("connect", &REACHING).watch(tenants.connect(&scope)).await?;
-            let response = forward::send(connection, forward::request(request, assertion()?)?).await;
-            forward::response(&scope, response, (passing, place))
-        }
+    if let Some(holder) = app.token_holder(request.headers()).await? {
+        let sent = Arc::new((app.clone(), request.headers().clone()));
+        let check = move || {
+            let sent = sent.clone();
+            async move { sent.0.token_holder(&sent.1).await.map(drop) }
+        };
+        return while_authorized(app.forward(holder, request), check).await;
     }
+    let person = app.sign_in.person(request.headers()).await?.ok_or_else(|| {
+        Code::Unauthorized
+            .error("sign in through the proxy, or send a hub token as `Authorization: Bearer TOKEN`")
+            .hint("`muaz hub token SCOPE` prints one")
+    })?;
+    app.forward(person, request).await
 }
 
 impl Shared {
-    async fn identify(&self, headers: &HeaderMap) -> Result<(Scope, Visitor)> {
-        let Some((scope, token)) = HubToken::sent(headers, &self.deployment.keys)? else {
-            return self.sign_in.person(headers).await?.ok_or_else(|| {
-                Code::Unauthorized
-                    .error("sign in through the proxy, or send a hub token as `Authorization: Bearer TOKEN`")
-                    .hint("`muaz hub token SCOPE` prints one")
-            });
-        };
+    async fn forward(&self, (scope, visitor): (Scope, Visitor), request: Request) -> Result<Response> {
+        authorize(visitor.role, request.uri().path())?;
+        let (passing, assertion) = (self.passing.token(), || visitor.assert(&self.deployment.keys, &scope));
+        match &self.gateways {
+            Gateways::Upstream(upstream) => forward::response(
+                &scope,
+                upstream.send(&scope, forward::request(request, assertion()?)?).await,
+                passing,
+            ),
+            Gateways::Local(tenants) => {
+                let (connection, place) =
+                    Operation::internal("connect", &REACHING).watch(tenants.connect(&scope)).await?;
+                let response = forward::send(connection, forward::request(request, assertion()?)?).await;
+                forward::response(&scope, response, (passing, place))
+            }
+        }
+    }
+
+    /// `None` if the request has no hub token; an error if it has one that does not hold.
+    async fn token_holder(&self, headers: &HeaderMap) -> Result<Option<(Scope, Visitor)>> {
+        let Some((scope, token)) = HubToken::sent(headers, &self.deployment.keys)? else { return Ok(None) };
         // Read each time, so that a revocation holds at once on every replica.
         let store = self.site.open(&scope)?;
         match tokio::try_join!(Record::read(&store), store.check()) {
-            Ok((record, ())) if record.generation == Some(token.generation) => Ok((scope, token.visitor())),
+            Ok((record, ())) if record.generation == Some(token.generation) => Ok(Some((scope, token.visitor()))),
             Err(error) if error.code != Code::ScopePurged => Err(error),
             _ => Err(HubToken::refusal()),
         }

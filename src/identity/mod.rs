@@ -4,6 +4,7 @@ mod jwks;
 mod jwt;
 mod proxy;
 pub mod record;
+mod revocation;
 mod signed;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use subtle::ConstantTimeEq;
 use uuid::Uuid;
 
 pub use self::proxy::SignIn;
+pub use self::revocation::while_authorized;
 use crate::audit::Actor;
 use crate::deployment::{Keys, Scope};
 use crate::error::{Code, Error, Result};

@@ -5,8 +5,9 @@ use axum::{Extension, Json};
 use http::StatusCode;
 
 use crate::audit::Actor;
-use crate::error::Result;
+use crate::error::{Code, Result};
 use crate::gateway::App;
+use crate::gateway::access::visitor;
 use crate::gateway::request::JsonBody;
 use crate::manage::hub_tokens::{self, Issued, Order};
 
@@ -17,6 +18,11 @@ pub async fn issue_hub_token(
     Extension(actor): Extension<Actor>,
     JsonBody(order): JsonBody<Order>,
 ) -> Result<(StatusCode, Json<Issued>)> {
+    if !visitor().is_some_and(|visitor| visitor.through_hub) {
+        return Err(Code::Forbidden
+            .error("only a hub accepts these tokens, and this request did not come through one")
+            .hint("for a token that this gateway accepts, add a client with `POST /api/clients`"));
+    }
     Ok((StatusCode::CREATED, Json(hub_tokens::issue(&app.services, actor, order).await?)))
 }
 

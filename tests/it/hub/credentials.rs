@@ -107,9 +107,9 @@ async fn a_token_has_its_role_and_dies_with_a_revocation_or_a_purge() {
 
     let (as_alice, pid) = (home.with("MUAZ_SCOPE", "user:alice"), pid_of(&hub, "alice").await);
     as_alice.ok("export backup").await;
-    assert!(home.path("volume/user%3aalice").exists());
+    assert!(home.path("volume/user-alice-dabd1db8d35ab1310627").exists());
     with_shell(&hub, "alice").await.shell("echo alice > ~/note").await.unwrap();
-    assert_eq!(home.read("volume/.scratch/user%3aalice/shell/note"), "alice\n");
+    assert_eq!(home.read("volume/.scratch/user-alice-dabd1db8d35ab1310627/shell/note"), "alice\n");
     as_alice.ok("purge-scope --yes").await;
     assert_lacks(home.dump("volume") + &home.dump("state.scopes") + &home.dump("state.scratch"), "alice");
     assert_eq!(status(&own, "GET /api/sessions").await, 401);
@@ -121,6 +121,27 @@ async fn a_token_has_its_role_and_dies_with_a_revocation_or_a_purge() {
 
     bob.ok("DELETE /api/hub/tokens", Value::Null).await;
     assert_eq!(status(&bob, "GET /api/sessions").await, 401);
+}
+
+#[tokio::test]
+async fn a_revocation_ends_the_tokens_open_streams_and_nobody_elses() {
+    let home = deployment().await;
+    let (hub, gateway) = (hub(&home, "").await, home.gateway().await);
+    home.ok("client add talker --role chat").await;
+    for (server, token, owner, revoke) in [
+        (&hub, home.ok("hub token user:alice --role chat").await, person(&hub, "alice"), "hub revoke user:alice"),
+        (&gateway, home.ok("token talker").await, bearer(&gateway, TOKEN), "client revoke talker"),
+    ] {
+        let holder = bearer(server, &token);
+        let session = holder.session().await;
+        let (held, gate) = stalled_turn(&home, &holder, &session).await;
+        let owners = owner.follow(&session, 0).await;
+        home.ok(revoke).await;
+        let held = held.end().await;
+        assert_eq!((&*held.text(), held.all("done").len()), ("first", 0));
+        gate.cancel();
+        assert_eq!(owners.end().await.status(), "completed");
+    }
 }
 
 #[tokio::test]
@@ -163,6 +184,7 @@ async fn a_teams_gateway_signs_people_in_and_its_audit_log_names_them() {
     for record in gateway.get("/api/audit").await["items"].as_array().map(|items| &items[..2]).unwrap() {
         assert_eq!(record["actor"], "user:carol", "{record}");
     }
+    assert_has(carol.refused("POST /api/hub/tokens", json!({}), 403, "FORBIDDEN").await, "POST /api/clients");
     person(&gateway, "dave").refused("GET /api/config", Value::Null, 403, "FORBIDDEN").await;
     assert_eq!(status(&gateway.with(&[("x-forwarded-user", "carol")]), "GET /api/config").await, 401);
     let cross_site = carol.request(http::Method::POST, "/api/sessions").header("origin", "https://other.example");
