@@ -5,6 +5,7 @@
 use std::fmt::{self, Display};
 use std::io;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,8 @@ use utoipa::ToSchema;
 use crate::redact;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+static SERVING: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -93,6 +96,16 @@ impl Error {
         if matches!(self.code, Code::StoreUnavailable | Code::ScopePurged) { Err(self) } else { Ok(self) }
     }
 
+    /// For an error that names the operator's hosts or accounts. Once this process serves others it goes to the log,
+    /// and they are told only `summary`.
+    pub fn for_operator(self, summary: &str) -> Self {
+        if !SERVING.load(Ordering::Relaxed) {
+            return self;
+        }
+        tracing::warn!("{self}");
+        self.code.error(format_args!("{summary}; the log says why"))
+    }
+
     /// Says what was being done when this went wrong.
     pub fn within(self, context: impl Display) -> Self {
         Self { hint: self.hint, ..self.code.error(format_args!("{context}: {}", self.message)) }
@@ -107,6 +120,11 @@ impl Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// From now on, errors reach callers who may not be the operator.
+pub fn begin_serving() {
+    SERVING.store(true, Ordering::Relaxed);
+}
 
 /// Names the path in a failed file operation.
 pub trait IoContext<T> {

@@ -107,6 +107,7 @@ pub async fn liveness() -> Json<Value> {
 
 impl Connections {
     pub fn new(respond: impl Fn(Request) -> BoxFuture<'static, Response> + Send + Sync + 'static) -> Self {
+        crate::error::begin_serving();
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
         Self { respond: Arc::new(respond), http, open: GracefulShutdown::new() }

@@ -137,14 +137,14 @@ impl Keyring {
             #[cfg(feature = "kms")]
             Sealed::Kms(_) if let Some(kms) = &self.kms => {
                 kms.unwrap_key(wrapped).await.map_err(|error| match error.code {
-                    Code::WrongKey if kms.key_id != envelope.key => self.wrong_key(name, envelope),
+                    Code::WrongKey if kms.key_id != envelope.key => self.wrong_key(name, record, envelope),
                     Code::WrongKey => damaged(),
                     _ => error,
                 })?
             }
             _ => {
                 let key = self.keys.all().find(|key| fingerprint(key) == envelope.key);
-                let key = key.ok_or_else(|| self.wrong_key(name, envelope))?;
+                let key = key.ok_or_else(|| self.wrong_key(name, record, envelope))?;
                 decrypt(key, &context, &wrapped).and_then(|bytes| to_key(&bytes)).ok_or_else(damaged)?
             }
         };
@@ -157,11 +157,15 @@ impl Keyring {
         format!("muaz secret v1\0{}\0{name}", self.scope).into_bytes()
     }
 
-    fn wrong_key(&self, name: &str, envelope: &Envelope) -> Error {
+    fn wrong_key(&self, name: &str, record: &Sealed, envelope: &Envelope) -> Error {
+        let fix = match record {
+            Sealed::Kms(_) => "set MUAZ_KMS_KEY_ID to the key that sealed it",
+            _ => "set the key that sealed it as MUAZ_MASTER_KEY, or as MUAZ_MASTER_KEY_PREVIOUS",
+        };
         let held = self.fingerprint().map_or_else(|| "no key".into(), |key| format!("key {key}"));
         Code::WrongKey
             .error(format_args!("the secret `{name}` is under key {}, and this process has {held}", envelope.key))
-            .hint("set the key that sealed it as MUAZ_MASTER_KEY, or as MUAZ_MASTER_KEY_PREVIOUS")
+            .hint(fix)
     }
 }
 

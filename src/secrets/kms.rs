@@ -72,6 +72,8 @@ impl Kms {
     }
 
     fn failure(&self, cause: &str) -> Error {
-        Code::SecretsUnavailable.error(format_args!("AWS KMS failed for key {}: {cause}", self.key_id))
+        Code::SecretsUnavailable
+            .error(format_args!("AWS KMS failed for key {}: {cause}", self.key_id))
+            .for_operator("AWS KMS failed")
     }
 }

@@ -188,7 +188,8 @@ async fn an_outage_fails_promptly_and_heals_by_itself(database: Database, home: 
             home.run("doctor", ""),
         );
         assert_eq!((ready.0, gateway.call("GET /healthz", Value::Null).await.0, doctor.code), (503, 200, 1));
-        [message, start, doctor.stdout].iter().for_each(|error| {
+        assert_eq!(message, "the store does not answer; the log says why");
+        [gateway.log(), start, doctor.stdout].iter().for_each(|error| {
             assert_has(error, if database == Database::Mongo { "MongoDB at" } else { "DynamoDB table" })
         });
         switch.send_replace(Link::Up);

@@ -21,7 +21,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::rows::CONCURRENCY;
-use super::{Database, Expect, Range, Row, TIMEOUT, Table};
+use super::{Database, Expect, OUTAGE, Range, Row, TIMEOUT, Table};
 use crate::deployment::Scope;
 use crate::egress::{Egress, aws};
 use crate::error::{Code, Error, Result, causes};
@@ -67,20 +67,25 @@ impl Dynamo {
     }
 
     fn unavailable(&self, cause: &str) -> Error {
-        Code::StoreUnavailable.error(format_args!("the DynamoDB table `{}` failed: {cause}", self.name))
+        Code::StoreUnavailable
+            .error(format_args!("the DynamoDB table `{}` failed: {cause}", self.name))
+            .for_operator(OUTAGE)
     }
 
     fn misshapen(&self, cause: &str) -> Error {
-        Code::StoreUnavailable.error(format_args!("the DynamoDB table `{}` {cause}", self.name)).hint(format_args!(
-            "muaz never creates it; this does:\n\
+        Code::StoreUnavailable
+            .error(format_args!("the DynamoDB table `{}` {cause}", self.name))
+            .hint(format_args!(
+                "muaz never creates it; this does:\n\
              aws dynamodb create-table --table-name {} --billing-mode PAY_PER_REQUEST \\\n  \
              --attribute-definitions AttributeName=PK,AttributeType=S AttributeName=SK,AttributeType=S \
              AttributeName=GSI1PK,AttributeType=S AttributeName=GSI1SK,AttributeType=S \\\n  \
              --key-schema AttributeName=PK,KeyType=HASH AttributeName=SK,KeyType=RANGE \\\n  \
              --global-secondary-indexes 'IndexName={INDEX},KeySchema=[{{AttributeName=GSI1PK,KeyType=HASH}},\
              {{AttributeName=GSI1SK,KeyType=RANGE}}],Projection={{ProjectionType=ALL}}'",
-            self.name
-        ))
+                self.name
+            ))
+            .for_operator(OUTAGE)
     }
 
     /// Turns a failed condition into `false`.

@@ -38,6 +38,10 @@ use crate::error::Result;
 #[cfg(any(feature = "mongodb", feature = "dynamodb"))]
 const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
 
+/// All that a gateway's callers are told of a database's failure.
+#[cfg(any(feature = "mongodb", feature = "dynamodb"))]
+const OUTAGE: &str = "the store does not answer";
+
 const DOCUMENTS: &str = "doc/";
 const SECRETS: &str = "secret/";
 const KEYCHAIN: &str = "keychain/";

@@ -16,7 +16,7 @@ use mongodb::options::{
 };
 use mongodb::{Client, Collection, IndexModel};
 
-use super::{Database, Expect, Range, Row, TIMEOUT, Table};
+use super::{Database, Expect, OUTAGE, Range, Row, TIMEOUT, Table};
 use crate::deployment::Scope;
 use crate::error::{Code, Error, Result, lock};
 use crate::redact::Secret;
@@ -109,7 +109,7 @@ impl Mongo {
     }
 
     fn failure(&self, cause: &dyn std::fmt::Display) -> Error {
-        Code::StoreUnavailable.error(format_args!("MongoDB at {} failed: {cause}", self.address))
+        Code::StoreUnavailable.error(format_args!("MongoDB at {} failed: {cause}", self.address)).for_operator(OUTAGE)
     }
 }
 
