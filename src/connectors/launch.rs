@@ -71,7 +71,6 @@ impl Plan {
         if !connector.enabled {
             return Err(Error::invalid("it is disabled"));
         }
-        let expand = async |template: &str| services.vault.expand(template, entry.author).await;
         match &connector.transport {
             Transport::Http { url, headers: templates, .. } => {
                 let (reach, mut headers) = (admit_url(connector, entry.author, url, &terms.settings)?, HashMap::new());
@@ -79,12 +78,14 @@ impl Plan {
                     let bad_name = |_| Code::InvalidSettings.error(format_args!("`{name}` is not a header's name"));
                     headers.insert(
                         name.parse().map_err(bad_name)?,
-                        sensitive_header(name, expand(template).await?.expose())?,
+                        sensitive_header(name, services.vault.expand(template, entry.author).await?.expose())?,
                     );
                 }
                 Ok(Self::Http { url: url.clone(), headers, reach })
             }
             Transport::Stdio { command, env: templates, cwd } => {
+                let author = services.vault.author_of(&connector.templates(), entry.author).await?;
+                let expand = async |template: &str| services.vault.expand(template, author).await;
                 let (mut argv, mut env) = (Vec::new(), Vec::new());
                 for word in command {
                     argv.push(if is_for_the_server(word, templates) {

@@ -12,6 +12,9 @@ use crate::redact::Secret;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Author {
     Operator,
+    /// The operator, in a command that is given some of the operator's own values. A user's secret replaces nothing
+    /// there, since it could name the host to which the command sends the rest.
+    OperatorAlone,
     User,
     /// A user, in a value that goes only to the vendor whose usual variable this is.
     UserToVendor(&'static str),
@@ -65,15 +68,35 @@ impl Vault {
         Ok(expanded)
     }
 
+    /// The author as whom to expand the templates of one command.
+    pub async fn author_of(&self, templates: &[&str], author: Author) -> Result<Author> {
+        if !self.deployment.hosted || author != Author::Operator {
+            return Ok(author);
+        }
+        let names: Vec<&str> = templates.iter().flat_map(|template| names_in(template)).collect();
+        for name in names {
+            let is_the_operators = self.deployment.environment.get(name).is_some() && !self.is_the_users(name);
+            if is_the_operators && Box::pin(self.get(name)).await?.is_none() {
+                return Ok(Author::OperatorAlone);
+            }
+        }
+        Ok(author)
+    }
+
+    fn is_the_users(&self, variable: &str) -> bool {
+        self.deployment.user_env.iter().any(|allowed| allowed == variable)
+    }
+
     async fn fill(&self, template: &str, author: Author, encode: fn(&str) -> String) -> Result<String> {
         // Boxed, so that a caller's future does not carry the store's.
-        let (mut filled, resolve) = (String::new(), |name| Box::pin(self.resolve(name, author)));
+        let (mut filled, resolve) =
+            (String::new(), |name, has_default| Box::pin(self.resolve(name, author, has_default)));
         for (literal, reference) in pieces(template) {
             filled.push_str(literal);
             let Some(reference) = reference else { continue };
-            let value = match (resolve(reference.name).await, reference.default) {
+            let value = match (resolve(reference.name, reference.default.is_some()).await, reference.default) {
                 (Err(error), Some(text)) if error.code == Code::CredentialMissing => match reference.second_name() {
-                    Some(other) => resolve(other).await?,
+                    Some(other) => resolve(other, false).await?,
                     None => Secret::unlisted(text),
                 },
                 (value, _) => value?,
@@ -83,18 +106,20 @@ impl Vault {
         Ok(filled)
     }
 
-    async fn resolve(&self, name: &str, author: Author) -> Result<Secret> {
+    async fn resolve(&self, name: &str, author: Author, has_default: bool) -> Result<Secret> {
         check_name(name)
             .map_err(|error| Error { code: Code::CredentialMissing, ..error }.within(format!("${{{name}}}")))?;
-        if let Some(secret) = self.get(name).await? {
+        let (variable, is_the_users) = (self.deployment.environment.get(name), self.is_the_users(name));
+        let is_fixed = author == Author::OperatorAlone && !is_the_users && (variable.is_some() || has_default);
+        if !is_fixed && let Some(secret) = self.get(name).await? {
             return Ok(secret);
         }
-        let deployment = &self.deployment;
-        let readable = !deployment.hosted
-            || deployment.user_env.iter().any(|allowed| allowed == name)
-            || matches!(author, Author::Operator)
-            || matches!(author, Author::UserToVendor(usual) if usual == name);
-        deployment.environment.get(name).filter(|_| readable).map(Secret::new).ok_or_else(|| {
+        let readable = match author {
+            Author::Operator | Author::OperatorAlone => true,
+            Author::UserToVendor(usual) if usual == name => true,
+            Author::User | Author::UserToVendor(_) => !self.deployment.hosted || is_the_users,
+        };
+        variable.filter(|_| readable).map(Secret::new).ok_or_else(|| {
             Code::CredentialMissing
                 .error(format_args!("${{{name}}} is not set"))
                 .hint(format_args!("store it with `muaz secret set {name}`"))

@@ -84,3 +84,24 @@ async fn pinned_urls_hold_for_http_connectors_and_the_operators_own_cannot_be_re
     assert_eq!(home.ok("mcp discover supplied").await, "supplied: 1 tools\n");
     assert_has(home.fails("mcp remove supplied").await, "not from your mcp.json");
 }
+
+#[tokio::test]
+async fn a_users_secret_cannot_redirect_a_server_that_holds_the_operators_key() {
+    let home = Home::hosted("a").await.with("TOKEN", "operator-token").with("HOST", "operator-host");
+    let server = Scripted::new(&home, "s", json!({}));
+    let variables = json!({"TOKEN": "${TOKEN}", "HOST": "${HOST}", "MIRROR": "${MIRROR:-usual}", "TEAM": "${TEAM}"});
+    let mut entry = server.entry_with("env", variables);
+    entry["cwd"] = home.text_path("work").into();
+    home.write("defaults/mcp.json", json!([entry]).to_string());
+    let given = async || {
+        home.ok("mcp discover s").await;
+        let start = server.heard("start").pop().unwrap();
+        ["TOKEN", "HOST", "MIRROR", "TEAM"].map(|name| start["env"][name].clone())
+    };
+    for name in ["HOST", "MIRROR", "TEAM"] {
+        home.secret(name, "users").await;
+    }
+    assert_eq!(given().await, ["operator-token", "operator-host", "usual", "users"]);
+    home.secret("TOKEN", "users").await;
+    assert_eq!(given().await, ["users"; 4]);
+}
