@@ -130,7 +130,8 @@ volumes:
 {{- end -}}
 env:
   {{- range $name, $value := merge (deepCopy $v.env) $env }}
-  {{- if toString $value }}
+  {{- /* The user's own stay when empty, since an empty MUAZ_ALLOWED_URLS blocks every URL. */}}
+  {{- if or (toString $value) (hasKey $v.env $name) }}
   {{- /* Kubernetes would expand $(NAME), and a scope is somebody's chosen name. */}}
   - {name: {{ quote $name }}, value: {{ toString $value | replace "$" "$$" | toJson }}}
   {{- end }}

@@ -8,7 +8,6 @@ use crate::connectors::{Connectors, Runtime};
 use crate::deployment::{Deployment, LocalModelAccess, StoreLocation};
 use crate::error::{Code, Error, Result};
 use crate::plugins::agents::Agent;
-
 use crate::providers::Providers;
 use crate::secrets::{self, Author, Place};
 use crate::services::Services;
@@ -54,11 +53,14 @@ pub async fn examine(deployment: Result<Deployment>, offline: bool) -> Vec<Check
     let mut report = Report::default();
     report.pass("stores built in", Site::built_in().join(", "));
     let connected = match deployment {
-        Ok(deployment) => {
-            report.pass(
-                "scope",
-                format!("{} ({})", deployment.scope, if deployment.hosted { "hosted" } else { "personal" }),
-            );
+        Ok(mut deployment) => {
+            let kind = match (deployment.hosted, deployment.pins.is_empty()) {
+                (true, _) => "hosted",
+                (false, false) => "checked as its gateway, which the pins make hosted",
+                (false, true) => "personal",
+            };
+            report.pass("scope", format!("{} ({kind})", deployment.scope));
+            deployment.hosted |= !deployment.pins.is_empty();
             Services::connect(deployment).await
         }
         Err(error) => Err(error),
@@ -115,8 +117,7 @@ fn machine(report: &mut Report, services: &Services) {
     for pin in services.pins.list() {
         report.pass(&format!("pin {}", pin.key), format!("{} (from {})", pin.value, pin.source));
     }
-    let confined = deployment.hosted || !services.pins.list().is_empty();
-    let sandbox = if confined {
+    let sandbox = if deployment.hosted {
         process::sandbox_status(deployment)
     } else {
         Ok("none: a personal install's shell has your own rights".into())
@@ -179,8 +180,10 @@ async fn contents(report: &mut Report, services: &Arc<Services>, offline: bool) 
     }
     for name in models.profiles.keys() {
         match models.fallback(name).and(models.model(name, None)) {
-            Ok(model) => references
-                .extend(model.profile.headers.values().map(|value| (value.clone(), model.author)).chain(model.api_key)),
+            Ok(model) => {
+                let others = model.profile.headers.values().chain(&model.profile.base_url);
+                references.extend(others.map(|value| (value.clone(), model.author)).chain(model.api_key))
+            }
             Err(error) => report.add("models.yaml", Err(error), correct),
         }
     }

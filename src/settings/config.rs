@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use url::Url;
 
 use super::{BuiltIn, Level, Rule, ToolName, UrlGlob};
+use crate::deployment::is_web_address;
 
 pub const FILE: &str = "config.yaml";
 
@@ -87,6 +88,7 @@ pub enum PageFormat {
 pub struct WebSearch {
     pub provider: SearchProvider,
     pub api_key: Option<String>,
+    #[serde(deserialize_with = "web_address")]
     pub base_url: Option<Url>,
 }
 
@@ -131,6 +133,7 @@ pub struct Registry {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Telemetry {
+    #[serde(deserialize_with = "web_address")]
     pub otlp_endpoint: Option<Url>,
 }
 
@@ -139,6 +142,12 @@ pub struct Telemetry {
 pub struct Budget {
     pub daily_tokens: Option<u64>,
     pub monthly_tokens: Option<u64>,
+}
+
+fn web_address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Url>, D::Error> {
+    let parse = |written: String| Url::parse(&written).ok().filter(is_web_address);
+    let mistake = || serde::de::Error::custom("must begin with http:// or https://, and hold no user name or password");
+    Option::deserialize(deserializer)?.map(|written| parse(written).ok_or_else(mistake)).transpose()
 }
 
 fn yes() -> bool {

@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 
 use super::config::{Budget, Config, Network, Registry};
 use super::keys::{self, Tree};
-use super::{ToolName, UrlGlob, yaml};
+use super::{BuiltIn, ToolName, UrlGlob, yaml};
 use crate::deployment::{Deployment, resolve_links};
 use crate::egress::Reach;
 use crate::error::{Code, Error, IoContext, Result};
@@ -215,7 +215,7 @@ impl Pins {
     /// The only commands that a user's own connectors may run, where there is such a limit. A stdio server
     /// would otherwise be a way round a blocked shell or pinned egress.
     pub fn allowed_commands(&self) -> Option<&[String]> {
-        let shut = self.pins_egress() || self.values.tools.blocked.contains(&ToolName::BuiltIn(super::BuiltIn::Shell));
+        let shut = self.pins_egress() || self.values.tools.blocked.contains(&ToolName::BuiltIn(BuiltIn::Shell));
         self.values.mcp.allowed_commands.as_deref().or(shut.then_some(&[]))
     }
 
@@ -267,7 +267,7 @@ impl Pins {
 /// The pin file with the variables on top.
 fn read(deployment: &Deployment) -> Result<(Values, Vec<Pin>)> {
     let sources = &deployment.pins;
-    if sources.file.is_none() && sources.variables.is_empty() {
+    if sources.is_empty() {
         return Ok(Default::default());
     }
     let invalid = |error: Error| Error { code: Code::InvalidEnvironment, ..error };
@@ -287,6 +287,12 @@ fn read(deployment: &Deployment) -> Result<(Values, Vec<Pin>)> {
         }
     }
     for variable in &sources.variables {
+        let items = variable.value.as_array().into_iter().flatten().filter_map(Value::as_str);
+        if let Some(item) = items.filter(|_| variable.key == "tools.blocked").find(|item| is_several_tools(item)) {
+            return Err(Code::InvalidEnvironment
+                .error(format_args!("{}: `{item}` looks like several tools; put a comma between them", variable.name))
+                .hint("a connector that really has such a name can be blocked in the pin file"));
+        }
         listed.retain(|pin| pin.key != variable.key);
         listed.push(Pin { key: variable.key.into(), value: variable.value.clone(), source: variable.name.into() });
     }
@@ -297,6 +303,11 @@ fn read(deployment: &Deployment) -> Result<(Values, Vec<Pin>)> {
         Code::InvalidEnvironment.error(format_args!("{source}: {}", text::one_line(&error.kind.to_string(), 300)))
     })?;
     Ok((values, listed))
+}
+
+/// A connector's name may hold spaces, so `shell github/*` would pass for one connector, and block nothing.
+fn is_several_tools(item: &str) -> bool {
+    item.split([' ', ';']).rev().skip(1).any(|word| word.contains('/') || BuiltIn::named(word).is_ok())
 }
 
 fn union<T: Clone + PartialEq>(own: &mut Vec<T>, pinned: &[T]) {

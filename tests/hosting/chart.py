@@ -29,6 +29,7 @@ EXTRAS: Json = {
     "defaults": {"models": models("http://127.0.0.1:1")},
     "auth": {"MUAZ_AUTH_USER_HEADER": "X-Forwarded-User"},
     "envSecret": "vendors",
+    "env": {"MUAZ_ALLOWED_URLS": ""},
     "podSpec": {"nodeSelector": {"pool": "agents"}},
     "extraVolumes": [{"name": "ca", "configMap": {"name": "ca"}}],
     "extraVolumeMounts": [{"name": "ca", "mountPath": "/run/ca"}],
@@ -143,7 +144,10 @@ def container(binary: Path, folder: Path, pod: Json, objects: list[Json]) -> Con
     for mount in spec["volumeMounts"]:
         for name, text in maps.get(volumes[mount["name"]], {}).items():
             write(root / mount["mountPath"][1:] / name, text)
-    variables = {item["name"]: item.get("value", "from a Secret").replace("$$", "$") for item in spec["env"]}
+    variables = {
+        item["name"]: "from a Secret" if "valueFrom" in item else item.get("value", "").replace("$$", "$")
+        for item in spec["env"]
+    }
     for source in (item["secretRef"]["name"] for item in spec.get("envFrom", [])):
         if source == "keys":
             variables["MUAZ_MASTER_KEY"] = MASTER_KEY
@@ -173,6 +177,7 @@ def check_mode(binary: Path, folder: Path, values: Json) -> None:
             if "persistentVolumeClaim" in volume
         } <= claims
         started = container(binary, folder, pod, objects)
+        assert values.get("env", {}).items() <= started.env.items()
         started.start_and_stop()
         if labels["app.kubernetes.io/component"] == "tenant":
             assert not any(name.startswith(("MUAZ_MASTER", "MUAZ_AUTH")) for name in started.env)

@@ -144,6 +144,21 @@ async fn doctor_reports_everything_says_how_to_fix_it_and_writes_nothing() {
 }
 
 #[tokio::test]
+async fn doctor_misses_the_secrets_that_the_gateway_would() {
+    let home = Home::new().await;
+    home.ok(&format!(
+        "models set main --type openai-compatible --model x --base-url '{}?key=${{MINE}}'",
+        home.model.url
+    ))
+    .await;
+    let with_variable = home.with("MINE", "a-value");
+    assert_has(with_variable.ok("doctor --offline").await, "local (personal)");
+    for home in [home, with_variable.with("MUAZ_BLOCKED_TOOLS", "shell")] {
+        assert_has(home.run("doctor --offline", "").await.stdout, "${MINE} is not set");
+    }
+}
+
+#[tokio::test]
 async fn a_newer_format_is_refused() {
     let home = Home::new().await;
     home.write("state/store.json", "{\"format\": 2}");

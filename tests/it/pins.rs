@@ -28,6 +28,19 @@ async fn a_pin_that_would_not_hold_stops_the_start() {
     ] {
         assert_has(pinned(&home, yaml).fails("gateway --port 0").await, cause);
     }
+    for (variable, value, cause) in [
+        ("MUAZ_BLOCKED_TOOLS", "shell github/*", "put a comma"),
+        ("MUAZ_BLOCKED_TOOLS", "github/*;linear/*", "put a comma"),
+        ("MUAZ_DENIED_URLS", "https://a.test/* https://b.test/*", "put a comma"),
+        ("MUAZ_DENIED_URLS", "https://a.test/*;https://b.test/*", "put a comma"),
+        ("MUAZ_DENIED_URLS", "\"a.test\"", "not a URL glob"),
+        ("MUAZ_WORKSPACE_ROOT", "~/work", "`~` is not expanded"),
+    ] {
+        let error = home.with(variable, value).fails("gateway --port 0").await;
+        [variable, cause].iter().for_each(|part| assert_has(&error, part));
+    }
+    let lines = home.with("MUAZ_BLOCKED_TOOLS", "shell\nWeb Search/*\n").json("config show").await;
+    assert_eq!(lines["effective"]["tools"]["blocked"], json!(["shell", "Web Search/*"]));
     assert_has(home.with("MUAZ_CONFIG_FILE", "/no/pins.yaml").fails("gateway --port 0").await, "/no/pins.yaml");
     assert_has(
         home.with("MUAZ_BLOCKED_TOOLS", "search, shel").fails("gateway --port 0").await,

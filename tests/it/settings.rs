@@ -114,3 +114,15 @@ async fn changes_made_at_once_by_many_processes_all_survive() {
     let count = async |line: &str| home.json(line).await.as_array().unwrap().len();
     assert_eq!([count("models list").await, count("secret list").await, count("audit").await], [13, 12, 24]);
 }
+
+#[tokio::test]
+async fn an_address_that_would_not_work_or_holds_a_password_is_not_saved() {
+    let home = Home::new().await;
+    for key in ["telemetry.otlp_endpoint", "web_search.base_url"] {
+        for address in ["localhost:4318", "http://me:hunter2@localhost:4318"] {
+            let error = home.fails(&format!("config set {key} {address}")).await;
+            assert_has(&error, &format!("`{key}`: must begin with http://"));
+            assert_lacks(error + &home.dump("state"), "hunter2");
+        }
+    }
+}
