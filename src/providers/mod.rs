@@ -83,7 +83,13 @@ impl Providers {
         };
         let measured = telemetry::model_call(provider, &model.id);
         let outcome = measured.within(self.persist(model, request, draft)).await;
-        telemetry::tokens(&measured, draft.tokens.input_tokens, draft.tokens.output_tokens, draft.tokens.cached_tokens);
+        let used = &draft.tokens;
+        telemetry::tokens(
+            &measured,
+            used.input_tokens,
+            used.output_tokens,
+            (used.cached_tokens, used.cache_write_tokens),
+        );
         measured.end(outcome.as_ref().err().map(|error| error.code));
         outcome
     }

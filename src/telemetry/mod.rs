@@ -50,8 +50,8 @@ pub fn model_call(provider: &'static str, model: &str) -> Operation {
     Operation::begin(format_args!("chat {model}"), SpanKind::Client, &MODEL_CALLS, labels)
 }
 
-/// What a model call used. `input` includes `cached`.
-pub fn tokens(call: &Operation, input: u64, output: u64, cached: u64) {
+/// What a model call used. `input` includes what was read from the cache, and written to it.
+pub fn tokens(call: &Operation, input: u64, output: u64, (cache_read, cache_write): (u64, u64)) {
     if input == 0 && output == 0 {
         return;
     }
@@ -62,7 +62,8 @@ pub fn tokens(call: &Operation, input: u64, output: u64, cached: u64) {
     }
     call.note("gen_ai.usage.input_tokens", || input.cast_signed());
     call.note("gen_ai.usage.output_tokens", || output.cast_signed());
-    call.note("gen_ai.usage.cache_read.input_tokens", || cached.cast_signed());
+    call.note("gen_ai.usage.cache_read.input_tokens", || cache_read.cast_signed());
+    call.note("gen_ai.usage.cache_write.input_tokens", || cache_write.cast_signed());
 }
 
 /// `name` is that of a tool that exists, never one that a model or a client made up.

@@ -156,6 +156,7 @@ async fn a_turn_is_one_trace_into_its_connector_and_both_outputs_have_the_same_m
     assert_eq!(names(&lineage(&spans, "sessions.append")).last(), Some(&route));
     assert_eq!(attribute(&lineage(&spans, "execute_tool read_file")[0].attributes, "error.type"), "NOT_FOUND");
     assert!(spans.iter().any(|span| attribute(&span.attributes, "gen_ai.usage.input_tokens") == 100));
+    assert_eq!(attribute(&lineage(&spans, "chat mock")[0].attributes, "gen_ai.usage.cache_write.input_tokens"), 0);
     assert!(spans.iter().all(|span| !span.name.contains("readyz")));
     assert!(!home.model.last().headers.contains_key("traceparent"));
     assert!(collector.received.lock().unwrap().iter().all(|(_, headers, _)| headers["x-team"] == "seven"));
