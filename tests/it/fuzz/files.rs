@@ -163,7 +163,7 @@ fn a_tools_schema_becomes_an_object_with_properties() {
         let Ok(schema) = serde_json::from_str::<Value>(&schema) else { return };
         let Ok(tool) = muaz::connectors::Tool::new(&name, json!({"name": name, "inputSchema": schema})) else { return };
         let shown = tool.for_model();
-        assert!(shown.parameters["type"] == "object" && shown.parameters["properties"].is_object());
+        assert!(json!(shown.parameters)["type"] == "object" && json!(shown.parameters)["properties"].is_object());
         assert!(shown.name.len() <= 64 && shown.name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)));
         assert!(schema.is_null() || *tool.schema() == schema);
     });
