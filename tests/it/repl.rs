@@ -129,3 +129,22 @@ async fn tmux_custom_commands_and_skills() {
     terminal.on("starter>", &["/skill verify-and-debug", "Enter"]).await;
     terminal.on("## To report", &[]).await;
 }
+
+#[tokio::test]
+#[ignore = "needs tmux"]
+async fn tmux_styling_takes_away_markup_and_nothing_else() {
+    let home = Home::new().await;
+    let verbatim = [
+        "Run rm *.o *.a",
+        "2 * 3 * 4 is 2*3*4",
+        "src/*.rs and lib/*.rs",
+        r"\\host\share\*.txt",
+        "~~~sh\n# all of *them*\n~~~",
+        "````\n```\n# still *code*\n```\n````",
+    ];
+    let verbatim = verbatim.join("\n");
+    home.model.script([says(&format!("{verbatim}\n* **Bold**, *slanted* and `a*b`\nThe end"))]);
+    let terminal = Terminal::open(&home, "").await;
+    terminal.on("starter>", &["go", "Enter"]).await;
+    assert_has(terminal.on("The end", &[]).await, &format!("{verbatim}\n• Bold, slanted and a*b\n"));
+}
