@@ -85,7 +85,11 @@ pub enum Subject<'a> {
 impl Call {
     pub(super) fn parse(name: &str, arguments: &Value) -> Result<Self> {
         BuiltIn::named(name).map_err(Error::invalid)?;
-        read(&json!({name: arguments}), "")
+        match read(&json!({name: arguments}), "")? {
+            // Taken for empty, it would erase the notebook.
+            Self::Memory { action: Action::Replace, text: None, .. } => Err(Error::invalid("`text` is missing")),
+            call => Ok(call),
+        }
     }
 
     pub fn tool(&self) -> ToolName {

@@ -103,6 +103,13 @@ fn edit(content: &[u8], old: &[u8], new: &[u8], all: bool) -> Result<Vec<u8>> {
 }
 
 fn apply_patch(content: &[u8], patch: &str) -> Result<Vec<u8>> {
+    let header = patch.split("@@ ").next().unwrap_or_default();
+    if header.contains("+++ /dev/null") {
+        return Err(Error::invalid("a patch cannot delete a file"));
+    }
+    if header.contains("--- /dev/null") && !content.is_empty() {
+        return Err(Error::invalid("the patch makes a new file, but this one exists").hint("read it, and patch that"));
+    }
     // Few patches say that a file's last line has no line end.
     if !content.is_empty() && !content.ends_with(b"\n") && !patch.contains("\n\\") {
         let patched = apply_patch(&[content, b"\n"].concat(), patch)?;

@@ -63,15 +63,20 @@ pub async fn read(documents: &Documents, path: &str) -> Result<String> {
 }
 
 pub async fn run(documents: &Documents, path: &str, action: Action, given: &str) -> Result<Output> {
-    let given = given.trim();
+    let given = match (action, given.trim()) {
+        (Action::Read, _) => {
+            let notes = read(documents, path).await?;
+            return Ok(if notes.is_empty() { "The notebook is empty".into() } else { notes }.into());
+        }
+        (Action::Append | Action::Remove, "") => return Err(Error::invalid("`text` is empty")),
+        (_, given) => given,
+    };
     let edit = |old: Option<&[u8]>| {
         let room = MAX_NOTEBOOK_BYTES.max(old.map_or(0, <[u8]>::len));
         let old = old.filter(|_| !matches!(action, Action::Replace)).unwrap_or_default();
         let old = text::decode_exactly(old).map_err(|error| error.within(path))?;
         let new = match action {
-            Action::Read => return Err(Code::Internal.error("a read changes nothing")),
-            Action::Replace => given.into(),
-            _ if given.is_empty() => return Err(Error::invalid("`text` is empty")),
+            Action::Read | Action::Replace => given.into(),
             Action::Append => format!("{}\n{given}", old.trim_end()),
             Action::Remove => match old.lines().partition::<Vec<_>, _>(|line| line.contains(given)) {
                 (found, kept) if found.len() == 1 => kept.join("\n"),
@@ -88,11 +93,5 @@ pub async fn run(documents: &Documents, path: &str, action: Action, given: &str)
         }
         Ok((!new.trim().is_empty()).then(|| format!("{}\n", new.trim()).into()))
     };
-    match action {
-        Action::Read => read(documents, path)
-            .await
-            .map(|notes| if notes.is_empty() { "The notebook is empty".into() } else { notes }),
-        _ => documents.update(path, edit).await.map(|()| "Saved".into()),
-    }
-    .map(Output::from)
+    documents.update(path, edit).await.map(|()| "Saved".to_owned().into())
 }

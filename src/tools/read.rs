@@ -5,12 +5,15 @@ use std::io::{BufRead, BufReader, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::{MAX_OUTPUT_BYTES, Output, Workspace};
+use super::{MAX_OUTPUT_BYTES, MAX_RESULT_CHARS, Output, Workspace};
 use crate::error::{Error, IoContext, Result};
 use crate::providers::{Image, MAX_IMAGE_BYTES};
 use crate::workspace::EntryKind;
 
 const MAX_ENTRIES: usize = 2000;
+/// A read from an offset stops short of where the model's copy would be cut, since the lines that a cut's mark names
+/// are counted from the start of the output.
+const MAX_PAGE_BYTES: usize = MAX_RESULT_CHARS - 100;
 
 pub fn read_file(workspace: &Workspace, path: &str, offset: Option<usize>, limit: Option<usize>) -> Result<Output> {
     let mut file = BufReader::new(workspace.open_file(path)?);
@@ -29,18 +32,23 @@ pub fn read_file(workspace: &Workspace, path: &str, offset: Option<usize>, limit
             )));
         }
     }
-    let (mut bytes, mut next) = (Vec::new(), first);
+    let (mut bytes, mut next, mut held_back) = (Vec::new(), first, false);
     let mut capped = reader.by_ref().take(MAX_OUTPUT_BYTES as u64);
     while limit.is_none_or(|limit| next - first < limit.max(1))
-        && capped.read_until(b'\n', &mut bytes).at("read", path)? > 0
+        && let count @ 1.. = capped.read_until(b'\n', &mut bytes).at("read", path)?
     {
+        held_back = first > 1 && next > first && bytes.len() > MAX_PAGE_BYTES;
+        if held_back {
+            bytes.truncate(bytes.len() - count);
+            break;
+        }
         next += 1;
     }
     if bytes[..bytes.len().min(8192)].contains(&0) {
         return Err(Error::invalid(format_args!("{path} is a binary file")));
     }
     let mut text = String::from_utf8_lossy(&bytes).into_owned();
-    if !reader.fill_buf().at("read", path)?.is_empty() {
+    if held_back || !reader.fill_buf().at("read", path)?.is_empty() {
         let cut =
             if text.ends_with('\n') { String::new() } else { format!("\n[line {} is clipped at 4 MiB]\n", next - 1) };
         let _ = write!(text, "{cut}[the file goes on; read more with offset {next}]");

@@ -156,3 +156,40 @@ async fn a_search_to_the_end_of_a_large_log_does_not_hold_it_in_memory() {
     assert_eq!(gateway.tool("search", json!({"pattern": "needle"})).await.unwrap(), "log:6001:needle");
     assert!(gateway.peak_bytes() < before + (15 << 20));
 }
+
+#[tokio::test]
+async fn following_the_offsets_gives_the_model_every_line_once() {
+    let (home, gateway) = writable().await;
+    let content: String = (1..=12_000).map(|line| format!("line {line}\n")).collect();
+    home.write("work/long", &content);
+    let (mut read, mut offset) = (String::from("line 1\n"), Some(2));
+    while let Some(at) = offset.take() {
+        gateway.tool("read_file", json!({"path": "long", "offset": at})).await.unwrap();
+        let sent = home.model.messages().pop().unwrap();
+        let mut parts = sent["content"].as_str().unwrap().split("[the file goes on; read more with offset ");
+        read += parts.next().unwrap();
+        offset = parts.next().map(|rest| rest.trim_end_matches(']').parse::<usize>().unwrap());
+    }
+    assert!(read == content);
+}
+
+#[tokio::test]
+async fn a_patch_that_makes_or_deletes_a_file_leaves_an_existing_one_alone() {
+    let (home, gateway) = writable().await;
+    let patch = async |patch: &str| gateway.tool("patch_file", json!({"path": "f", "patch": patch})).await;
+    let make = "--- /dev/null\n+++ b/f\n@@ -0,0 +1 @@\n+a\n";
+    patch(make).await.unwrap();
+    assert_has(patch(make).await.unwrap_err(), "this one exists");
+    assert_has(patch("--- a/f\n+++ /dev/null\n@@ -1 +0,0 @@\n-a\n").await.unwrap_err(), "cannot delete");
+    assert_eq!(home.read("work/f"), "a\n");
+}
+
+#[tokio::test]
+async fn a_call_that_leaves_its_text_out_erases_no_notebook() {
+    let home = Home::new().await;
+    home.write("state/memory/global.md", "Keep me\n");
+    home.model.script([calls([("memory", json!({"notebook": "global", "action": "replace"}))]), says("ok")]);
+    home.ok("run --allow memory go").await;
+    assert_eq!(home.model.messages()[2]["content"], "`text` is missing");
+    assert_eq!(home.read("state/memory/global.md"), "Keep me\n");
+}
