@@ -128,12 +128,27 @@ fn parse_arguments(text: &str, at_token_limit: bool) -> Result<serde_json::Map<S
     // The stored event wraps the arguments, and must itself stay within the parser's 128 levels.
     let parsed = serde_json::from_str::<[[[[[[Value; 1]; 1]; 1]; 1]; 1]; 1]>(&format!("[[[[[[{text}]]]]]]"));
     match parsed.map(|[[[[[[value]]]]]]| value) {
+        Ok(Value::Object(arguments)) if arguments.values().any(|value| is_rounded(value, text)) => {
+            Err("the call did not run: an integer past 64 bits would be rounded; write it as a string".into())
+        }
         Ok(Value::Object(arguments)) => Ok(arguments),
         _ if at_token_limit => {
             Err("the call was cut off at the output token limit, so it did not run; try again with less at once".into())
         }
         _ if matches!(text.trim(), "" | "null") => Ok(Default::default()),
         _ => Err(format!("the call did not run: its arguments are not a JSON object: {}", text::one_line(text, 200))),
+    }
+}
+
+/// Whether a number that `text` gives digit by digit was too large to be kept as an integer.
+fn is_rounded(value: &Value, text: &str) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(|item| is_rounded(item, text)),
+        Value::Object(fields) => fields.values().any(|field| is_rounded(field, text)),
+        Value::Number(number) if number.is_f64() && number.as_f64().is_some_and(|number| number.abs() > 9e18) => {
+            text.split(|c: char| !c.is_ascii_digit() && c != '.').any(|run| run.len() >= 19 && !run.contains('.'))
+        }
+        _ => false,
     }
 }
 

@@ -9,7 +9,6 @@ use super::call::{Call, Subject};
 use super::command_line::simple_command;
 use super::{Grant, Workspace};
 use crate::deployment::resolve_links;
-
 use crate::plugins::agents::{Agent, AgentTools};
 use crate::settings::{Level, Pattern, Rule, Settings, ToolName, UrlGlob};
 
@@ -137,7 +136,10 @@ impl Access {
             (Pattern::Glob(pattern), Subject::Url(url)) => {
                 UrlGlob::try_from(pattern.clone()).is_ok_and(|glob| url.parse().is_ok_and(|url| glob.admits(&url)))
             }
-            (Pattern::Glob(pattern), Subject::Text(text)) => glob(pattern, Path::new(text)),
+            // A connector's argument may be a path, which only its server can resolve.
+            (Pattern::Glob(pattern), Subject::Text(text)) => {
+                !text.split(['/', '\\']).any(|part| part == "..") && glob(pattern, Path::new(text))
+            }
             (Pattern::Program(_) | Pattern::Dir(_), _) => false,
         }
     }

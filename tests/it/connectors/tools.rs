@@ -56,6 +56,9 @@ async fn every_kind_of_result_gives_the_model_its_data_or_a_note() {
     let act = async |arguments: Value| call(&home, &gateway, &session, "s__act", arguments).await;
     let blob = "QUJD".repeat(100);
     let block = |block: Value| json!({"content": [block]});
+    let both = |block: Value, data: Value| json!({"content": [block], "structuredContent": data});
+    let text = |text: &str| json!({"type": "text", "text": text});
+    let sound = json!({"type": "audio", "data": blob, "mimeType": "audio/wav"});
     let cases = [
         (json!({"structuredContent": {"id": 9007199254740993_u64}}), r#"{"id":9007199254740993}"#),
         (json!({"content": [], "structuredContent": {"n": 1}}), r#"{"n":1}"#),
@@ -66,6 +69,14 @@ async fn every_kind_of_result_gives_the_model_its_data_or_a_note() {
         ),
         (block(json!({"type": "resource_link", "uri": "a:b", "name": "report"})), "[link a:b] report"),
         (block(json!({"type": "audio", "data": blob, "mimeType": "audio/wav"})), "[left out: 300 bytes of audio/wav]"),
+        (both(text("Found 12 rows"), json!({"failed": 2})), "Found 12 rows\n{\"failed\":2}"),
+        (both(text("a\tb"), json!({"content": "a\tb"})), "a\tb"),
+        (both(text(r#"{"n": "\u00e9"}"#), json!({"n": "é"})), r#"{"n": "\u00e9"}"#),
+        (both(sound.clone(), json!({"content": [sound]})), "[left out: 300 bytes of audio/wav]"),
+        (
+            both(sound.clone(), json!({"wav": blob, "seconds": 4})),
+            "[left out: 300 bytes of audio/wav]\n{\"wav\":\"[as above]\",\"seconds\":4}",
+        ),
         (block(json!({"type": "hologram"})), "[left out: content of the type \"hologram\"]"),
         (block(json!({"type": "image", "data": PNG, "mimeType": "image/png"})), "[image]"),
     ];
@@ -106,4 +117,31 @@ async fn a_refresh_replaces_the_remembered_tools_in_every_process() {
     server.script(having(&["e"]));
     register(&home, [server.entry_with("args", json!(["--new"]))]);
     assert_eq!(names(&offered(&home, &gateway).await), ["s__e"]);
+}
+
+#[tokio::test]
+async fn a_pattern_for_a_folder_does_not_pass_a_path_that_climbs_out_of_it() {
+    let home = Home::new().await;
+    let tool = json!({"name": "write", "inputSchema": {"type": "object", "required": ["path"]}});
+    let server = Scripted::only(&home, json!({"tools": [tool]}));
+    home.agent("starter", "tools: {mcp: {s: {tools: {write: {level: ask, allow_when: ['/notes/*']}}}}}");
+    let writes = ["/notes/a..b", "/notes/../keys"].map(|path| ("s__write", json!({"path": path})));
+    home.model.script([calls(writes), says("ok")]);
+    home.ok("run go").await;
+    let heard = server.heard("tools/call");
+    assert_eq!(heard.iter().map(|call| &call["params"]["arguments"]["path"]).collect::<Vec<_>>(), ["/notes/a..b"]);
+    assert_has(&home.model.messages()[3], "denied");
+}
+
+#[tokio::test]
+async fn a_tool_never_runs_with_a_rounded_integer() {
+    let home = Home::new().await;
+    let server = Scripted::only(&home, json!({}));
+    let call = |arguments: &str| json!({"function": {"name": "s__act", "arguments": arguments}});
+    let both = [r#"{"wei": [123456789012345678901]}"#, r#"{"id": 18446744073709551615}"#, r#"{"mass": 2e30}"#];
+    home.model.script([delta(json!({"tool_calls": both.map(call)})).finish("tool_calls"), says("ok")]);
+    home.ok("run go").await;
+    assert_has(&home.model.messages()[2], "write it as a string");
+    let heard: Vec<Value> = server.heard("tools/call").iter().map(|call| call["params"]["arguments"].clone()).collect();
+    assert_eq!(heard, [json!({"id": u64::MAX}), json!({"mass": 2e30})]);
 }
