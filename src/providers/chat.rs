@@ -115,9 +115,12 @@ impl Wire for Completions {
             return Err(Failure::in_stream("", &frame.parse()?));
         }
         if let Some(usage) = chunk.usage {
+            // Some servers count the reasoning only in the total, though it is paid for as output.
+            let input_tokens = count(&usage["prompt_tokens"]);
             draft.tokens = Tokens {
-                input_tokens: count(&usage["prompt_tokens"]),
-                output_tokens: count(&usage["completion_tokens"]),
+                input_tokens,
+                output_tokens: count(&usage["completion_tokens"])
+                    .max(count(&usage["total_tokens"]).saturating_sub(input_tokens)),
                 cached_tokens: count(&usage["prompt_tokens_details"]["cached_tokens"]),
                 cache_write_tokens: count(&usage["prompt_tokens_details"]["cache_write_tokens"]),
             };

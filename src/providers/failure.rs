@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use http::HeaderMap;
-
 use serde_json::Value;
 
 use crate::error::{Code, Error};
@@ -74,7 +73,7 @@ impl Failure {
         let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| whole.contains(phrase));
         let transient = matches!(status, 408 | 409 | 429 | 500..);
         let (code, retry) = match status {
-            _ if mentions(SPENT_QUOTA) => (Code::ProviderUnavailable, false),
+            _ if status == 402 || mentions(SPENT_QUOTA) => (Code::ProviderUnavailable, false),
             413 => (Code::ContextOverflow, false),
             _ if status != 429 && mentions(OVERFLOW) => (Code::ContextOverflow, false),
             _ if transient => (Code::ProviderUnavailable, true),

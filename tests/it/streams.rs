@@ -227,3 +227,18 @@ async fn empty_replies_and_results_never_reach_the_provider_blank() {
     assert_eq!(gateway.say(&session, "two").await.text(), "ok");
     assert_eq!(home.model.messages()[2]["content"], "(no output)");
 }
+
+#[tokio::test]
+async fn a_demand_for_payment_falls_back_and_reasoning_that_only_the_total_counts_is_output() {
+    let home = Home::new().await;
+    let profile =
+        json!({"type": "openai-compatible", "base_url": home.model.url, "default_model": "m", "fallback": "b"});
+    home.write("state/models.yaml", json!({"profiles": {"a": profile, "b": profile}}).to_string());
+    let usage = json!({"choices": [], "usage": {"prompt_tokens": 10, "completion_tokens": 2, "total_tokens": 42}});
+    home.model.script([
+        Reply::json(402, json!({"error": {"message": "Insufficient credits"}})),
+        delta(json!({"content": "from b"})).then(Reply::events([usage])).then(Reply::stream("data: [DONE]\n\n")),
+    ]);
+    let ran = home.json("run hi").await;
+    assert_eq!((&ran["text"], &ran["usage"]["output_tokens"]), (&json!("from b"), &json!(32)));
+}
