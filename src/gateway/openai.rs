@@ -27,6 +27,8 @@ struct Completion {
     stream: Option<bool>,
     #[serde(default)]
     stream_options: Value,
+    #[serde(default)]
+    response_format: Value,
 }
 
 #[derive(Deserialize)]
@@ -76,6 +78,7 @@ async fn complete(
     let stop = CancellationToken::new();
     let mut caller = Caller::unattended(actor).until(stop.clone());
     let mut history = convert(request.messages, &mut caller.instructions)?;
+    caller.instructions.extend(form_of_reply(&request.response_format));
     let Some(Event::User { text, images, .. }) = history.pop() else {
         return Err(Error::invalid("the last of `messages` must be the user's"));
     };
@@ -107,10 +110,23 @@ async fn complete(
     })
 }
 
+/// `response_format`, in words for the agent, since not every provider has such an option.
+fn form_of_reply(format: &Value) -> Option<String> {
+    let shape = match format["type"].as_str()? {
+        "json_object" => String::new(),
+        "json_schema" => format!(" It must fit this schema: {}", format["json_schema"]["schema"]),
+        _ => return None,
+    };
+    Some(format!("Write nothing but your final answer, as one JSON object with no code fence.{shape}"))
+}
+
 /// The client's messages as events, with its system messages added to `instructions`.
 fn convert(messages: Vec<ClientMessage>, instructions: &mut String) -> Result<Vec<Event>> {
     let mut events = Vec::new();
     for ClientMessage { role, content } in messages {
+        if !matches!(content, Value::Null | Value::String(_) | Value::Array(_)) {
+            return Err(Error::invalid("a message's content is a string, or a list of parts"));
+        }
         let (mut texts, mut images) = (Vec::from_iter(content.as_str()), Vec::new());
         for part in content.as_array().into_iter().flatten() {
             match (part["text"].as_str(), part["image_url"]["url"].as_str()) {

@@ -51,6 +51,22 @@ async fn a_reply_that_was_cut_short_says_so_to_a_client_and_to_the_agent_that_de
 }
 
 #[tokio::test]
+async fn nothing_that_a_client_says_about_the_answer_is_dropped_unseen() {
+    let home = Home::new().await;
+    let gateway = home.gateway().await;
+    let system = json!({"role": "system", "content": {"type": "text", "text": "Be terse."}});
+    let user = json!({"role": "user", "content": "go"});
+    let request = json!({"model": "starter", "messages": [system, user]});
+    assert_has(gateway.refused("POST /v1/chat/completions", request, 400, "INVALID_REQUEST").await, "a list of parts");
+
+    home.model.script([says("{}")]);
+    let format = json!({"type": "json_schema", "json_schema": {"name": "n", "schema": {"required": ["city"]}}});
+    let request = json!({"model": "starter", "messages": [user], "response_format": format});
+    gateway.ok("POST /v1/chat/completions", request).await;
+    assert_has(home.model.last().body["messages"][0]["content"].as_str().unwrap(), r#"schema: {"required":["city"]}"#);
+}
+
+#[tokio::test]
 #[ignore = "needs the official Python client"]
 async fn python_client() {
     let home = Home::new().await;
