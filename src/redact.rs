@@ -79,10 +79,11 @@ pub fn url(url: &url::Url) -> String {
 
 /// The parameters of a URL's query that are named like keys.
 pub fn keys_in(url: &url::Url) -> impl Iterator<Item = (String, String)> {
-    let is_key = |name: &str| {
-        ["key", "token", "secret", "sig", "password"].iter().any(|word| name.to_lowercase().contains(word))
-    };
-    url.query_pairs().into_owned().filter(move |(name, _)| is_key(name))
+    url.query_pairs().into_owned().filter(|(name, _)| is_key_parameter(name))
+}
+
+pub fn is_key_parameter(name: &str) -> bool {
+    ["key", "token", "secret", "sig", "password"].iter().any(|word| name.to_lowercase().contains(word))
 }
 
 #[cfg(test)]

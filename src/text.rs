@@ -32,9 +32,16 @@ pub fn decode_exactly(bytes: &[u8]) -> Result<Cow<'_, str>> {
 
 /// A file of settings or a key. A path that names something far larger by mistake costs no more.
 pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
+    read_up_to(path, MAX_SETTINGS_BYTES)
+}
+
+pub fn read_up_to(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    if std::fs::File::open(path)?.take(MAX_SETTINGS_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_SETTINGS_BYTES {
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is over the limit of 1 MiB"));
+    if std::fs::File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)? > limit {
+        return Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!("it is over the limit of {} MiB", limit >> 20),
+        ));
     }
     Ok(bytes)
 }

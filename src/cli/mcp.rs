@@ -8,7 +8,7 @@ use super::output::{self, Format};
 use super::{ACTOR, login, prompt};
 use crate::connectors::{Connector, Connectors, catalog};
 use crate::error::{Code, Error, IoContext, Result};
-use crate::manage::connectors::{self, ConnectorView, Discovery, Literals, Status};
+use crate::manage::connectors::{self, ConnectorView, Discovery, Literals, MAX_IMPORT_BYTES, Status};
 use crate::manage::gateway_tools;
 use crate::text;
 
@@ -105,11 +105,10 @@ pub async fn run(all: &Connectors, command: Command) -> Result<()> {
     match command {
         Command::Catalog(format) => {
             format.list(&catalog::all(&all.services).await?, "", ["NAME", "TIER", "DESCRIPTION", "NEEDS"], |listing| {
-                let tier =
-                    listing.registry.as_deref().unwrap_or(if listing.core { "core" } else { "community, unverified" });
+                let source = listing.registry.as_deref().unwrap_or("community");
                 [
                     listing.name.clone(),
-                    tier.into(),
+                    if listing.core { "core".into() } else { format!("{source}, unverified") },
                     listing.description.clone(),
                     listing.needs.clone().unwrap_or_default(),
                 ]
@@ -204,10 +203,10 @@ pub async fn list(all: &Connectors, format: Format) -> Result<()> {
     Ok(())
 }
 
-/// A server starts in other directories, so a file that is named from this one gets its full path.
+/// A server starts in other directories, so a path that is named from this one is given in full.
 fn anchored(word: &str, is_program: bool) -> String {
-    let is_file = Path::new(word).is_file() && (word.contains('/') || (!is_program && word.contains('.')));
-    std::path::absolute(word).ok().filter(|_| is_file).map_or_else(|| word.into(), |path| path.display().to_string())
+    let is_path = (word.contains('/') || (!is_program && word.contains('.'))) && Path::new(word).exists();
+    std::path::absolute(word).ok().filter(|_| is_path).map_or_else(|| word.into(), |path| path.display().to_string())
 }
 
 pub fn in_words(status: Status) -> String {
@@ -229,13 +228,15 @@ async fn add(all: &Connectors, connector: Connector, literals: Literals) -> Resu
 }
 
 async fn import(all: &Connectors, file: &Path, literals: Literals) -> Result<()> {
-    let bytes = if file == Path::new("-") {
-        prompt::piped(1 << 20)?.into_bytes()
+    let (name, bytes) = if file == Path::new("-") {
+        ("standard input".into(), prompt::piped(MAX_IMPORT_BYTES)?.into_bytes())
     } else {
-        crate::text::read_small(file).at("read", file)?
+        let bytes = text::read_up_to(file, MAX_IMPORT_BYTES).at("read", file)?;
+        (std::path::absolute(file).at("read", file)?.display().to_string(), bytes)
     };
-    let report = connectors::import(all, ACTOR, &file.display().to_string(), &bytes, literals).await?;
+    let report = connectors::import(all, ACTOR, &name, &bytes, literals).await?;
     report.added.iter().for_each(|name| say!("Added `{name}`."));
+    report.notes.iter().for_each(|change| note!("{change}"));
     report.skipped.iter().for_each(|skipped| note!("Skipped `{}`: {}", skipped.name, skipped.reason));
     if report.added.is_empty() { Err(Error::invalid("nothing was added")) } else { Ok(()) }
 }

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use url::{Host, Url};
 
 use crate::error::{Code, Error, Result};
-use crate::secrets::names_in;
+use crate::secrets::{is_literal, names_in};
 use crate::text;
 
 const KEYS: &[&str] = &[
@@ -170,10 +170,11 @@ impl Connector {
                 .chain(env.values())
                 .map(String::as_str)
                 .collect(),
-            Transport::Http { headers, oauth, .. } => headers
+            Transport::Http { url, headers, oauth } => headers
                 .values()
                 .chain(oauth.iter().flat_map(|client| &client.client_secret))
                 .map(String::as_str)
+                .chain(url.query().filter(|query| !is_literal(query)))
                 .collect(),
         }
     }
@@ -286,8 +287,9 @@ impl Fields<'_> {
 
     fn http(&self, url: &str) -> Result<Transport> {
         self.lacks(&["env", "envRefs", "args"], "an HTTP")?;
-        if let Some(name) = names_in(url).next() {
-            return Err(invalid(format_args!("the URL cannot refer to ${{{name}}}")).hint("put a key in `headers`"));
+        if let Some(name) = names_in(url.split('?').next().unwrap_or_default()).next() {
+            return Err(invalid(format_args!("the URL can refer to ${{{name}}} only in its query"))
+                .hint("write the address out"));
         }
         let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| invalid("`url` is not an http or https address"))?;

@@ -81,7 +81,7 @@ impl Plan {
                         sensitive_header(name, services.vault.expand(template, entry.author).await?.expose())?,
                     );
                 }
-                Ok(Self::Http { url: url.clone(), headers, reach })
+                Ok(Self::Http { url: services.vault.expand_query(url, entry.author).await?, headers, reach })
             }
             Transport::Stdio { command, env: templates, cwd } => {
                 let author = services.vault.author_of(&connector.templates(), entry.author).await?;

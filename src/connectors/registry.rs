@@ -28,6 +28,8 @@ pub struct Written {
     /// The name that it stands under, in a file that maps names to entries.
     pub key: Option<String>,
     pub entry: Value,
+    /// The directory that it is for, in a file that Claude Code keeps for all projects.
+    pub project: Option<String>,
     line: usize,
     /// What is wrong with it that `entry` cannot show.
     fault: Option<String>,
@@ -35,10 +37,11 @@ pub struct Written {
 
 /// One broken entry hides no other; a file that does not parse is an error.
 pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Listed>> {
-    Ok(entries(file, &yaml::decode(file, bytes)?)?.iter().map(|written| written.read(file)).collect())
+    let entries = entries(file, &yaml::decode(file, bytes)?)?;
+    Ok(entries.iter().filter(|written| written.project.is_none()).map(|written| written.read(file)).collect())
 }
 
-/// The entries of every section that the file has, each name once.
+/// The entries of every section that the file has, each name once, and then those of each project.
 pub fn entries(file: &str, content: &str) -> Result<Vec<Written>> {
     // A README's snippet often comes with its fence, or without its outer braces.
     let fenced = content.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
@@ -50,12 +53,15 @@ pub fn entries(file: &str, content: &str) -> Result<Vec<Written>> {
     let line_ends: Vec<usize> = memchr::memchr_iter(b'\n', content.as_bytes()).collect();
     let written = |key: Option<&str>, node: &Node| {
         let (line, mut fault) = (line_ends.partition_point(|end| *end < node.start()) + 1, None);
-        Written { key: key.map(String::from), entry: value(node, &mut fault), line, fault }
+        Written { key: key.map(String::from), entry: value(node, &mut fault), project: None, line, fault }
     };
     let named = |property: &ObjectProp| written(Some(property.name.as_str()), &property.value);
     let sections: Vec<&Node> = SECTIONS.iter().flat_map(|path| nodes_at(&root, path)).collect();
     let mut found = Vec::new();
-    for holder in if sections.is_empty() { vec![&root] } else { sections.clone() } {
+    let projects = nodes_at(&root, &["projects"]).into_iter().flat_map(properties);
+    let projects: Vec<&ObjectProp> =
+        projects.filter(|project| !nodes_at(&project.value, &["mcpServers"]).is_empty()).collect();
+    for holder in if sections.is_empty() && projects.is_empty() { vec![&root] } else { sections.clone() } {
         let is_map = !sections.is_empty() || properties(holder).iter().any(|property| is_entry(&property.value));
         match holder {
             Node::NullKeyword(_) => {}
@@ -75,17 +81,35 @@ pub fn entries(file: &str, content: &str) -> Result<Vec<Written>> {
     };
     let strays = properties(&root).iter().filter(is_stray).map(named);
     found.extend(strays.map(|stray| Written { fault: Some("it stands outside the map of servers".into()), ..stray }));
-    Ok(once_each(found))
+    let mut all = once_each(found);
+    for project in projects {
+        let servers = nodes_at(&project.value, &["mcpServers"]).into_iter().flat_map(properties).map(named);
+        all.extend(once_each(servers.collect()).into_iter().map(|written| written.in_project(project)));
+    }
+    Ok(all)
 }
 
 impl Written {
     pub fn read(&self, file: &str) -> Listed {
-        let name = self.name().unwrap_or(UNNAMED);
+        let name = self.label();
         let connector = match &self.fault {
             Some(fault) => Err(Code::InvalidSettings.error(fault)),
             None => Connector::read(self.key.as_deref(), &self.entry),
         };
         (name.into(), connector.map_err(|error| error.within(format_args!("{file}:{}: `{name}`", self.line))))
+    }
+
+    pub fn label(&self) -> &str {
+        self.name().unwrap_or(UNNAMED)
+    }
+
+    fn in_project(mut self, project: &ObjectProp) -> Self {
+        let mut off = nodes_at(&project.value, &["disabledMcpServers"]).into_iter().map(|list| value(list, &mut None));
+        let is_off = off.any(|list| list.as_array().is_some_and(|names| names.iter().any(|name| name == self.label())));
+        if let Some(fields) = self.entry.as_object_mut().filter(|_| is_off) {
+            fields.insert("enabled".into(), false.into());
+        }
+        Self { project: Some(project.name.as_str().into()), ..self }
     }
 
     fn name(&self) -> Option<&str> {

@@ -79,6 +79,15 @@ pub(super) async fn login_required(services: &Services, entry: &Entry, challenge
             .error("the server refused its Authorization header")
             .hint("check the secret that it refers to");
     }
+    // One with a key of another kind has most likely had that refused, unless the server points to its OAuth.
+    let has_key = entry.connector.as_ref().is_ok_and(|connector| {
+        matches!(connector.transport, Transport::Http { oauth: None, .. }) && connector.references().next().is_some()
+    });
+    if has_key && !challenge.contains("resource_metadata") {
+        return Code::CredentialMissing
+            .error("the server refused its key")
+            .hint("check the secret that it refers to; if it signs in with OAuth, set `\"oauth\": true`");
+    }
     let _ = services
         .store
         .documents
@@ -173,7 +182,8 @@ impl SignIn {
 
     async fn manager(&self, resource: Option<String>) -> Result<AuthorizationManager> {
         let client = Client { sign_in: self.clone(), resource };
-        AuthorizationManager::new_with_oauth_http_client(self.url.as_str(), Arc::new(client)).await.map_err(refused)
+        let url = self.services.vault.expand_query(&self.url, self.author).await?;
+        AuthorizationManager::new_with_oauth_http_client(url.as_str(), Arc::new(client)).await.map_err(refused)
     }
 
     /// A manager that carries on from a saved account, and the place where it will put new tokens.

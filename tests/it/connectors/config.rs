@@ -24,7 +24,7 @@ async fn another_hosts_file_imports_with_its_keys_moved_into_the_secret_store() 
     }"#;
     home.write("work/theirs.json", format!("\u{feff}{}", file.replace("ROOT", home.root.to_str().unwrap())));
     let ran = home.run("mcp import theirs.json", "").await;
-    assert_eq!((ran.code, ran.stdout.lines().count()), (0, 5), "{}", ran.stderr);
+    assert_eq!((ran.code, ran.stdout.lines().count()), (0, 6), "{}", ran.stderr);
     ["`sse`", "${input:key}", "must be HTTPS"].iter().for_each(|reason| assert_has(&ran.stderr, reason));
     let saved = home.read("state/mcp.json");
     assert_has(&saved, "https://a.test//mcp");

@@ -6,6 +6,7 @@ mod config;
 mod databases;
 mod faults;
 mod http;
+mod import;
 mod lifecycle;
 mod mirror;
 mod oauth;

@@ -1,10 +1,14 @@
 //! Adding, removing and inspecting connectors.
 
+mod import;
+mod keys;
+
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
+pub use self::import::{ImportReport, MAX_IMPORT_BYTES, import};
 use super::secrets;
 use crate::audit::Actor;
 use crate::connectors::oauth::{self, SignIn};
@@ -40,18 +44,6 @@ pub enum Status {
     MissingSecret,
     Failed,
     Disabled,
-}
-
-#[derive(Default, Serialize, ToSchema)]
-pub struct ImportReport {
-    pub added: Vec<String>,
-    pub skipped: Vec<Skipped>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Skipped {
-    pub name: String,
-    pub reason: String,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -119,7 +111,7 @@ async fn view(connectors: &Connectors, entry: &Entry, settings: &Settings) -> Re
             (Transport::Stdio { command, .. }, crate::secrets::Author::Operator) if services.deployment.hosted => {
                 shown["command"] = command[..1].into()
             }
-            (Transport::Stdio { command, .. }, _) => shown["command"] = secrets::shown_arguments(command).into(),
+            (Transport::Stdio { command, .. }, _) => shown["command"] = keys::hide(command).into(),
         }
         shown
     });
@@ -148,19 +140,7 @@ pub async fn add(connectors: &Connectors, actor: Actor, mut connector: Connector
         if connectors.known().await?.entries.contains_key(&name) {
             return Err(taken());
         }
-        let mut moved = Vec::<(String, _)>::new();
-        for (key, value) in connector.values_mut().into_iter().filter(|_| literals != Literals::Keep) {
-            let usual = format!("{}{}", secrets_prefix(&name), slug(&key.to_lowercase()));
-            // Variables may differ only in case.
-            let secret =
-                if moved.iter().any(|(other, _)| *other == usual) { format!("{usual}.{}", moved.len()) } else { usual };
-            moved.extend(secrets::extract(value, None, &secret)?);
-            if literals == Literals::Refuse && !moved.is_empty() {
-                return Err(Error::invalid(format_args!("{key} is a literal, and this format takes only references"))
-                    .hint("name a secret in `envRefs` or `headerRefs`, or use `muaz mcp import`"));
-            }
-        }
-        for (secret, value) in moved {
+        for (secret, value) in keys::take(&mut connector, literals)? {
             secrets::set(services, actor, &secret, &value).await?;
         }
         // Whatever an earlier connector of this name had enabled is not this one's.
@@ -175,28 +155,6 @@ pub async fn add(connectors: &Connectors, actor: Actor, mut connector: Connector
         services.store.documents.update(FILE, append).await
     };
     services.audited(actor, "connector.add", &name, added.await).await
-}
-
-/// Adds every server of another host's file that it can.
-pub async fn import(
-    connectors: &Connectors,
-    actor: Actor,
-    file: &str,
-    bytes: &[u8],
-    literals: Literals,
-) -> Result<ImportReport> {
-    let (listed, mut report) = (registry::parse(file, bytes)?, ImportReport::default());
-    if listed.is_empty() {
-        return Err(Error::invalid(format_args!("{file} has no servers")));
-    }
-    connectors.known().await?;
-    for (name, connector) in listed {
-        match async { add(connectors, actor, connector?, literals).await }.await {
-            Ok(()) => report.added.push(name),
-            Err(error) => report.skipped.push(Skipped { name, reason: error.to_string() }),
-        }
-    }
-    Ok(report)
 }
 
 /// Removes one of the user's own connectors, with its sign-in, its tools and the secrets that muaz made for it.
