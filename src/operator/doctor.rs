@@ -11,10 +11,13 @@ use crate::plugins::agents::Agent;
 use crate::providers::Providers;
 use crate::secrets::{self, Author, Place};
 use crate::services::Services;
+use crate::settings::Settings;
 use crate::settings::config::SearchProvider;
-use crate::settings::models::{Kind, Model};
+use crate::settings::models::{Kind, Model, Models};
 use crate::store::{Site, Stream, local_files};
 use crate::{process, redact};
+
+const CORRECT: &str = "correct the file";
 
 #[derive(Serialize)]
 pub struct Check {
@@ -141,22 +144,31 @@ fn machine(report: &mut Report, services: &Services) {
 async fn contents(report: &mut Report, services: &Arc<Services>, offline: bool) {
     report.add("secrets", vault(services).await, "check the keys, and the store's secret records");
     let (settings, models) = tokio::join!(services.settings(), services.models());
-    let correct = "correct the file";
-    report.add("config.yaml", settings.as_ref().map(|_| "loads".into()).map_err(Error::clone), correct);
+    report.add("config.yaml", settings.as_ref().map(|_| "loads".into()).map_err(Error::clone), CORRECT);
     match Box::pin(crate::manage::plugins::problems(services)).await {
         Ok(problems) => {
-            problems.into_iter().for_each(|problem| report.add("plugins", Err(Error::invalid(problem)), correct))
+            problems.into_iter().for_each(|problem| report.add("plugins", Err(Error::invalid(problem)), CORRECT))
         }
-        Err(error) => report.add("plugins", Err(error), correct),
+        Err(error) => report.add("plugins", Err(error), CORRECT),
     }
     let (Ok(settings), Ok(models)) =
-        (&settings, models.as_ref().inspect_err(|error| report.add("models.yaml", Err((*error).clone()), correct)))
+        (&settings, models.as_ref().inspect_err(|error| report.add("models.yaml", Err((*error).clone()), CORRECT)))
     else {
         return;
     };
 
-    let mut references: Vec<(String, Author)> =
-        settings.web_search.api_key.iter().map(|key| (key.clone(), Author::User)).collect();
+    tools(report, services, settings);
+    references(report, services, settings, models).await;
+
+    let answers = async {
+        let agent = Agent::load(services, &settings.default_agent).await?;
+        endpoint(services, &models.for_agent(&[&agent.address, &agent.name])?[0], offline).await
+    };
+    report.add("default model", answers.await, "check the profile with `muaz auth`");
+}
+
+/// What the built-in tools need of the settings.
+fn tools(report: &mut Report, services: &Services, settings: &Settings) {
     let made_on_demand = services.deployment.hosted && !services.pins.pins_workspace();
     if let Some(root) = settings.workspace_root.as_ref().filter(|root| !root.is_dir() && !made_on_demand) {
         report.add(
@@ -178,24 +190,30 @@ async fn contents(report: &mut Report, services: &Arc<Services>, offline: bool) 
             "set it with `muaz config set`",
         );
     }
+}
+
+/// Whether each profile and connector loads, and every secret that the files refer to is set.
+async fn references(report: &mut Report, services: &Arc<Services>, settings: &Settings, models: &Models) {
+    let mut references: Vec<(String, Author)> =
+        settings.web_search.api_key.iter().map(|key| (key.clone(), Author::User)).collect();
     for name in models.profiles.keys() {
         match models.fallback(name).and(models.model(name, None)) {
             Ok(model) => {
                 let others = model.profile.headers.values().chain(&model.profile.base_url);
                 references.extend(others.map(|value| (value.clone(), model.author)).chain(model.api_key))
             }
-            Err(error) => report.add("models.yaml", Err(error), correct),
+            Err(error) => report.add("models.yaml", Err(error), CORRECT),
         }
     }
     match Connectors::new(services.clone()).known().await {
-        Err(error) => report.add("connectors", Err(error), correct),
+        Err(error) => report.add("connectors", Err(error), CORRECT),
         Ok(known) => {
             for entry in known.entries.values() {
                 match &entry.connector {
                     Ok(connector) if connector.enabled => references
                         .extend(connector.templates().into_iter().map(|template| (template.into(), entry.author))),
                     Ok(_) => {}
-                    Err(error) => report.add("connectors", Err(error.clone()), correct),
+                    Err(error) => report.add("connectors", Err(error.clone()), CORRECT),
                 }
             }
         }
@@ -210,12 +228,6 @@ async fn contents(report: &mut Report, services: &Arc<Services>, offline: bool) 
     if all_set {
         report.pass("missing secrets", "none");
     }
-
-    let answers = async {
-        let agent = Agent::load(services, &settings.default_agent).await?;
-        endpoint(services, &models.for_agent(&[&agent.address, &agent.name])?[0], offline).await
-    };
-    report.add("default model", answers.await, "check the profile with `muaz auth`");
 }
 
 async fn vault(services: &Services) -> Result<String> {

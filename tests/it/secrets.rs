@@ -158,3 +158,30 @@ async fn a_key_in_a_base_urls_query_is_moved_into_the_secret_store() {
     home.fails("run hi").await;
     assert_eq!(home.model.last().target, "/v1/responses?v=1&key=a%2Bsecret");
 }
+
+#[cfg(feature = "kms")]
+#[tokio::test]
+async fn a_failure_of_kms_names_the_key_only_to_the_operator() {
+    let key = "arn:aws:kms:us-east-1:111122223333:key/operators";
+    let home = Home::hosted("a").await.with("MUAZ_KMS_KEY_ID", key);
+    let gateway = home.gateway().await;
+    let secret = json!({"name": "S", "value": "the-value"});
+    let told = gateway.refused("PUT /api/secrets", secret, 503, "SECRETS_UNAVAILABLE").await;
+    assert_eq!(told, "AWS KMS failed; the log says why");
+    eventually("the cause is logged", async || gateway.log().contains(key)).await;
+    assert_has(home.run("secret set S", "the-value").await.stderr, key);
+}
+
+#[test]
+fn the_files_that_the_database_clients_sign_in_with_are_private() {
+    use muaz::deployment::{Deployment, Role};
+    let variables = [
+        ("HOME", "/srv/operator"),
+        ("MUAZ_STORE", "mongodb://a.test,b.test/muaz?tls=true&tlscertificatekeyfile=%2Fetc%2Fmongo%20client.pem"),
+        ("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", "/opt/pod-token"),
+    ];
+    let private = Deployment::read(variables.into_iter().collect(), None, Role::Gateway).unwrap().private_paths();
+    for file in ["mongo client.pem", "pod-token", "operator/.aws"] {
+        assert!(private.iter().any(|path| path.ends_with(file)), "{file} in {private:?}");
+    }
+}
