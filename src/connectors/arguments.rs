@@ -1,5 +1,7 @@
 //! Checking a call's arguments against the schema that the tool's author wrote.
 
+use std::sync::Once;
+
 use jsonschema::Validator;
 use serde_json::{Map, Value, json};
 
@@ -11,6 +13,12 @@ const FAULTS_SHOWN: usize = 5;
 pub struct Schema(Option<Validator>);
 
 impl Schema {
+    /// The first schema takes a millisecond longer than any other. This spends it on another thread.
+    pub fn prepare() {
+        static ONCE: Once = Once::new();
+        ONCE.call_once(|| _ = tokio::task::spawn_blocking(|| Self::compile(&json!({"type": "object"}))));
+    }
+
     /// Nothing is fetched for a `$ref`. A schema that is not valid itself still says which arguments are required.
     pub fn compile(schema: &Value) -> Self {
         let build = |schema: &Value| jsonschema::options().should_validate_formats(false).build(schema).ok();

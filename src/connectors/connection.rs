@@ -141,7 +141,6 @@ impl Connection {
         timeout: Duration,
         options: CallOptions,
     ) -> Result<Value, Failure> {
-        let mut params = CallToolRequestParams::new(name.to_owned()).with_arguments(arguments);
         let mut meta = RequestMetaObject::default();
         if let Some(parent) = crate::telemetry::traceparent() {
             meta.set_traceparent(parent);
@@ -154,14 +153,11 @@ impl Connection {
                     meta.set_client_info(own.client_info);
                     meta.set_client_capabilities(own.capabilities);
                 }
-                let sent = calls.send(|id| {
-                    meta.set_progress_token(ProgressToken(RequestId::Number(id)));
-                    params.meta = Some(meta);
-                    params
-                })?;
+                let sent = calls.send(name, &arguments, &meta)?;
                 (RequestId::Number(sent.id), ProgressToken(RequestId::Number(sent.id)), sent.answer().left_future())
             }
             None => {
+                let params = CallToolRequestParams::new(name.to_owned()).with_arguments(arguments);
                 let mut request = ClientRequest::CallToolRequest(CallToolRequest::new(params));
                 *request.get_meta_mut() = meta;
                 let sent =

@@ -69,27 +69,18 @@ impl Known {
         for File { name: file, author, plugin_dir, connectors, documents } in File::all(services).await? {
             sources.extend(documents);
             for (name, connector) in connectors {
-                let twice = || Err(Error::invalid(format_args!("{file}: there are two connectors named `{name}`")));
-                let keep_first = |(first, .., connector): &mut (String, Author, Option<PathBuf>, Result<Connector>)| {
-                    if *first == file {
-                        *connector = twice();
-                    }
-                };
-                listed.entry(name.clone()).and_modify(keep_first).or_insert((
-                    file.clone(),
-                    author,
-                    plugin_dir.clone(),
-                    connector,
-                ));
+                listed.entry(name).or_insert((file.clone(), author, plugin_dir.clone(), connector));
             }
         }
         let entries = listed.into_iter().map(|(name, (file, author, plugin_dir, connector))| async move {
             let mut memory: Memory =
                 serde_json::from_slice(&services.bytes(&document(&name)).await?).unwrap_or_default();
             let current = connector.as_ref().is_ok_and(|connector| connector.fingerprint() == memory.fingerprint);
-            let tools = std::mem::take(&mut memory.tools)
-                .into_iter()
-                .filter_map(|tool| Tool::new(&name, tool).ok().map(Arc::new));
+            let tools = std::mem::take(&mut memory.tools).into_iter().filter_map(|tool| {
+                let mut tool = Tool::new(&name, tool).ok()?;
+                tool.enabled = memory.enabled.get(&tool.name) == Some(&tool.definition);
+                Some(Arc::new(tool))
+            });
             let entry = Entry {
                 tools: current.then(|| tools.collect()),
                 name: name.clone(),
@@ -119,11 +110,11 @@ impl Known {
         self.tools.get(key)
     }
 
-    /// Whether the MCP gateway offers a tool: it was enabled, and has not changed since.
     pub fn is_enabled(&self, tool: &Tool) -> bool {
-        self.enabled_as(tool) == Some(&tool.definition)
+        tool.enabled
     }
 
+    /// The definition that a tool had when it was enabled.
     pub fn enabled_as(&self, tool: &Tool) -> Option<&Value> {
         self.entries.get(&tool.server)?.memory.enabled.get(&tool.name)
     }

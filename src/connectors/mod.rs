@@ -25,6 +25,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
+pub use self::arguments::Schema;
 use self::connection::Failure;
 pub use self::connection::{CallOptions, Connection};
 pub use self::entry::{Connector, OAuthClient, Transport};

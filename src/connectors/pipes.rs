@@ -9,13 +9,13 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
-use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage, RequestId, ServerJsonRpcMessage};
+use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage, RequestId, RequestMetaObject, ServerJsonRpcMessage};
 use rmcp::transport::Transport;
 use rmcp::transport::async_rw::{AsyncRwTransport, DEFAULT_MAX_LINE_LENGTH};
 use rmcp::{RoleClient, ServiceError};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, Sink};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::io::StreamReader;
@@ -27,6 +27,7 @@ use crate::text;
 /// rmcp counts its own requests from 0. Some servers keep an id in 32 bits.
 const IDS: std::ops::Range<i64> = 1 << 30..1 << 31;
 const READ_BYTES: usize = 64 << 10;
+const USUAL_LINE_BYTES: usize = 512;
 
 type Lines = StreamReader<BoxStream<'static, io::Result<Bytes>>, Bytes>;
 
@@ -51,6 +52,29 @@ pub struct Sent {
     pub id: i64,
     answer: oneshot::Receiver<Result<Value, Failure>>,
     calls: Calls,
+}
+
+#[derive(Serialize)]
+struct Request<'a> {
+    jsonrpc: &'static str,
+    id: i64,
+    method: &'static str,
+    params: Params<'a>,
+}
+
+#[derive(Serialize)]
+struct Params<'a> {
+    name: &'a str,
+    arguments: &'a Map<String, Value>,
+    _meta: Meta<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Meta<'a> {
+    progress_token: i64,
+    #[serde(flatten)]
+    rest: &'a RequestMetaObject,
 }
 
 impl Pipes {
@@ -107,20 +131,23 @@ impl Drop for Pipes {
 }
 
 impl Calls {
-    /// `params` is given the call's id.
-    pub fn send<P: Serialize>(&self, params: impl FnOnce(i64) -> P) -> Result<Sent, ServiceError> {
-        #[derive(Serialize)]
-        struct Request<P> {
-            jsonrpc: &'static str,
-            id: i64,
-            method: &'static str,
-            params: P,
-        }
+    /// The call's id is its progress token too.
+    pub fn send(
+        &self,
+        name: &str,
+        arguments: &Map<String, Value>,
+        meta: &RequestMetaObject,
+    ) -> Result<Sent, ServiceError> {
         let mut open = lock(&self.0);
         let open = open.as_mut().ok_or(ServiceError::TransportClosed)?;
         let (id, (sender, answer)) = (open.next_id, oneshot::channel());
         open.next_id = if IDS.contains(&(id + 1)) { id + 1 } else { IDS.start };
-        let request = Request { jsonrpc: "2.0", id, method: "tools/call", params: params(id) };
+        let request = Request {
+            jsonrpc: "2.0",
+            id,
+            method: "tools/call",
+            params: Params { name, arguments, _meta: Meta { progress_token: id, rest: meta } },
+        };
         open.send(&request).ok_or(ServiceError::TransportClosed)?;
         open.waiting.insert(id, sender);
         Ok(Sent { id, answer, calls: self.clone() })
@@ -142,22 +169,22 @@ impl Calls {
     /// Whether the line was a call's result.
     fn take(&self, line: &[u8]) -> bool {
         #[derive(Deserialize)]
-        struct Answer<'a> {
+        struct Answer<R> {
             id: i64,
-            #[serde(borrow)]
-            result: &'a RawValue,
+            result: R,
         }
-        let answer = serde_json::from_slice(line).ok().filter(|answer: &Answer| IDS.contains(&answer.id));
-        let Some(Answer { id, result }) = answer else { return false };
-        let unreadable = |error| failed(format_args!("its result cannot be read: {error}")).into();
-        self.answer(id, serde_json::from_str(result.get()).map_err(unreadable));
-        true
+        let answer = serde_json::from_slice(line).map(|Answer { id, result }| (id, Ok(result))).or_else(|error| {
+            let Answer { id, result: IgnoredAny } = serde_json::from_slice(line)?;
+            serde_json::Result::Ok((id, Err(failed(format_args!("its result cannot be read: {error}")).into())))
+        });
+        answer.ok().filter(|(id, _)| IDS.contains(id)).map(|(id, answer)| self.answer(id, answer)).is_some()
     }
 }
 
 impl Open {
     fn send(&self, message: &impl Serialize) -> Option<()> {
-        let mut line = text::to_json(message);
+        let mut line = Vec::with_capacity(USUAL_LINE_BYTES);
+        serde_json::to_writer(&mut line, message).ok()?;
         line.push(b'\n');
         self.input.send(line).ok()
     }

@@ -22,6 +22,8 @@ pub struct Tool {
     pub wire_name: String,
     /// Exactly as the server gave it.
     pub definition: Value,
+    /// The MCP gateway offers it: it was enabled, and has not changed since.
+    pub enabled: bool,
     digest: OnceLock<[u8; 32]>,
     compiled: OnceLock<Schema>,
 }
@@ -44,6 +46,7 @@ impl Tool {
             id,
             wire_name,
             definition,
+            enabled: false,
             digest: OnceLock::new(),
             compiled: OnceLock::new(),
         })

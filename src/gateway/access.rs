@@ -122,7 +122,8 @@ impl Shared {
             return Ok(Some(visitor));
         }
         self.entrance.admit(request)?;
-        if bearer(request.headers()).is_some_and(|token| self.credentials.is_token(token)) {
+        if !self.sign_in.is_set_up() || bearer(request.headers()).is_some_and(|token| self.credentials.is_token(token))
+        {
             return Ok(None);
         }
         Ok(Box::pin(self.sign_in.person(request.headers())).await?.map(|(_, visitor)| visitor))

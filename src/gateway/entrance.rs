@@ -59,13 +59,15 @@ impl Entrance {
 }
 
 pub fn secure(mut response: Response) -> Response {
-    for (name, value) in [
-        (header::CONTENT_SECURITY_POLICY, POLICY),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::REFERRER_POLICY, "same-origin"),
-        (header::CACHE_CONTROL, "no-store"),
-    ] {
-        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    let headers = response.headers_mut();
+    // With `nosniff`, no browser takes JSON for a page.
+    let may_be_a_page = headers.get(header::CONTENT_TYPE).is_none_or(|kind| kind != "application/json");
+    let mut set = |name, value| _ = headers.entry(name).or_insert(value);
+    set(header::X_CONTENT_TYPE_OPTIONS, const { HeaderValue::from_static("nosniff") });
+    set(header::CACHE_CONTROL, const { HeaderValue::from_static("no-store") });
+    if may_be_a_page {
+        set(header::CONTENT_SECURITY_POLICY, const { HeaderValue::from_static(POLICY) });
+        set(header::REFERRER_POLICY, const { HeaderValue::from_static("same-origin") });
     }
     response
 }

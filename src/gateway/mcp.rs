@@ -8,27 +8,27 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{HeaderMap, HeaderValue};
-use rmcp::RoleServer;
-use rmcp::model::{ProtocolVersion, RequestId, RequestMetaObject, ServerJsonRpcMessage, ServerResult};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use rmcp::model::{CustomResult, ProtocolVersion, RequestId, RequestMetaObject, ServerJsonRpcMessage, ServerResult};
 use rmcp::service::RequestContext;
-use rmcp::transport::common::http_header::{EVENT_STREAM_MIME_TYPE, JSON_MIME_TYPE};
+use rmcp::transport::common::http_header::JSON_MIME_TYPE;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
+use rmcp::{ErrorData, RoleServer};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
 use super::{App, request};
-use crate::connectors::{CallOptions, Tool};
+use crate::connectors::{CallOptions, Schema, Tool};
 use crate::error::{Code, Error, Result, lock};
 use crate::mcp_gateway::clients::Client;
 use crate::mcp_gateway::{Backend, Caller, Handler, reply, the_two_tools};
 use crate::{telemetry, text};
 
-const SESSION: &str = "mcp-session-id";
-const VERSION: &str = "mcp-protocol-version";
+const SESSION: HeaderName = HeaderName::from_static("mcp-session-id");
+const VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
 const MAX_MESSAGE_MIB: usize = 16;
 
 /// The calls that are running in sessions. There, a notice cancels one, and a lost connection does not.
@@ -41,6 +41,9 @@ struct Endpoint {
     direct: bool,
     called: Option<Arc<Tool>>,
 }
+
+/// A request's id, a tool's name, and the arguments.
+type PlainCall = (RequestId, String, Map<String, Value>);
 
 /// The little of a message that is needed before rmcp reads it.
 #[derive(Default, Deserialize)]
@@ -77,7 +80,7 @@ pub async fn serve(app: &App, client: Arc<Client>, direct: bool, request: Reques
     let (endpoint, caller) = (Endpoint { app: app.clone(), direct, called: None }, Caller { client, session });
     let envelope: Envelope = serde_json::from_slice(&body).unwrap_or_default();
     match envelope.plain_call(&head.headers).filter(|_| caller.session.is_some()) {
-        Some((id, name, arguments)) => endpoint.answer(caller, id, name, arguments).await,
+        Some(call) => endpoint.answer(caller, call, head.headers).await,
         None => {
             let Envelope { method, params: Params { request_id, name, .. }, .. } = envelope;
             let method = method.into_owned();
@@ -93,8 +96,8 @@ pub async fn serve(app: &App, client: Arc<Client>, direct: bool, request: Reques
 impl Envelope<'_> {
     /// Most messages are a call that wants only its result. Anything else or amiss is for rmcp, which starts a whole
     /// service for each request.
-    fn plain_call(&self, headers: &HeaderMap) -> Option<(RequestId, String, Map<String, Value>)> {
-        let only = |name: &str| {
+    fn plain_call(&self, headers: &HeaderMap) -> Option<PlainCall> {
+        let only = |name: HeaderName| {
             let mut values = headers.get_all(name).into_iter();
             values.next().filter(|_| values.next().is_none())?.to_str().ok()
         };
@@ -106,8 +109,8 @@ impl Envelope<'_> {
         };
         let plain = (self.jsonrpc, &*self.method) == ("2.0", "tools/call")
             && !self.params.meta.as_ref().is_some_and(asks_more)
-            && only(ACCEPT.as_str())?.split(',').map(str::trim).eq([JSON_MIME_TYPE, EVENT_STREAM_MIME_TYPE])
-            && only(CONTENT_TYPE.as_str())? == JSON_MIME_TYPE
+            && only(ACCEPT)? == "application/json, text/event-stream"
+            && only(CONTENT_TYPE)? == JSON_MIME_TYPE
             && has_sessions(only(VERSION)?)
             && only(SESSION).is_some();
         let arguments = self.params.arguments.map_or("{}", RawValue::get);
@@ -119,24 +122,24 @@ impl Endpoint {
     async fn answer(
         self,
         caller: Caller,
-        id: RequestId,
-        name: String,
-        arguments: Map<String, Value>,
+        (id, name, arguments): PlainCall,
+        mut headers: HeaderMap,
     ) -> Result<Response> {
         let call = async move {
             let outcome = self.run(&caller, &id, &name, arguments, CallOptions::default()).await;
-            text::to_json(&match reply(outcome).map(ServerResult::CallToolResult) {
-                Ok(mut result) => {
-                    result.strip_result_type_for_legacy_peer();
-                    result.strip_non_object_output_for_legacy_peer();
-                    ServerJsonRpcMessage::response(result, id)
-                }
+            text::to_json(&match for_a_session(outcome) {
+                Ok(result) => ServerJsonRpcMessage::response(result, id),
                 Err(error) => ServerJsonRpcMessage::error(error, Some(id)),
             })
         };
         // A task of its own, since in a session it outlives its connection.
         let body = tokio::spawn(telemetry::carry(Box::pin(call))).await.map_err(|error| Code::Internal.error(error))?;
-        Ok(([(CONTENT_TYPE, HeaderValue::from_static(JSON_MIME_TYPE))], Body::from(body)).into_response())
+        // The request's map has room for the response's headers.
+        headers.clear();
+        headers.insert(CONTENT_TYPE, const { HeaderValue::from_static(JSON_MIME_TYPE) });
+        let mut response = Response::new(Body::from(body));
+        *response.headers_mut() = headers;
+        Ok(response)
     }
 
     async fn pass_to_rmcp(
@@ -146,6 +149,7 @@ impl Endpoint {
         name: Option<String>,
         mut request: Request,
     ) -> Result<Response> {
+        Schema::prepare();
         let mcp = self.app.mcp.clone();
         let begun = if begins { mcp.selections.new_session(&caller.client).await?.parse().ok() } else { None };
         if let Some(name) = name.filter(|_| self.direct && caller.session.is_none()) {
@@ -221,6 +225,24 @@ impl Backend for Endpoint {
 
     fn definition(&self) -> Option<&Value> {
         Some(&self.called.as_ref()?.definition)
+    }
+}
+
+/// A result as the revisions that have sessions take it.
+fn for_a_session(outcome: Result<Value>) -> Result<ServerResult, ErrorData> {
+    let fits = |result: &Value| {
+        result["content"].is_array()
+            && result.get("resultType").is_none()
+            && result.get("structuredContent").is_none_or(Value::is_object)
+    };
+    match outcome {
+        Ok(result) if fits(&result) => Ok(ServerResult::CustomResult(CustomResult(result))),
+        outcome => {
+            let mut result = ServerResult::CallToolResult(reply(outcome)?);
+            result.strip_result_type_for_legacy_peer();
+            result.strip_non_object_output_for_legacy_peer();
+            Ok(result)
+        }
     }
 }
 

@@ -31,6 +31,10 @@ impl SignIn {
         Self { jwt: jwt.map(|jwt| Verifier::new(jwt, egress.clone())), header, groups }
     }
 
+    pub fn is_set_up(&self) -> bool {
+        self.jwt.is_some() || self.header.is_some()
+    }
+
     /// The person and their scope. `None` if the request names nobody; an error if it does, and is not believed.
     pub async fn person(&self, headers: &HeaderMap) -> Result<Option<(Scope, Visitor)>> {
         let Some(Person { identity, email, groups }) = self.named(headers).await? else { return Ok(None) };

@@ -92,7 +92,8 @@ impl McpGateway {
                 let word = found.as_ref().map(|found| found["status"].as_str().unwrap_or_default());
                 self.record(caller, "find", "", word).await;
                 found.map(|found| {
-                    let content = serde_json::json!([{"type": "text", "text": found.to_string()}]);
+                    let text = serde_json::to_string(&found).unwrap_or_default();
+                    let content = vec![Value::from_iter([("type", "text".to_owned()), ("text", text)])].into();
                     Value::from_iter([("content", content), ("structuredContent", found)])
                 })
             }
@@ -200,7 +201,7 @@ impl McpGateway {
         }
         views.retain(|_, view| current(view));
         let all = known.entries.values().flat_map(|entry| entry.usable_tools());
-        let permitted = all.filter(|tool| may_use(&terms, client, tool) && known.is_enabled(tool));
+        let permitted = all.filter(|tool| may_use(&terms, client, tool) && tool.enabled);
         let view = Arc::new(View { shelf: self.finder.shelf(permitted.cloned().collect()), known, terms });
         views.insert(client.tools.clone(), view.clone());
         Ok(view)
@@ -234,10 +235,10 @@ fn may_use(terms: &Terms, client: &Client, tool: &Tool) -> bool {
 }
 
 fn admit(known: &Known, terms: &Terms, client: &Client, tool: &Tool) -> Result<()> {
-    match known.enabled_as(tool).filter(|_| may_use(terms, client, tool)) {
-        Some(_) if known.is_enabled(tool) => Ok(()),
-        Some(_) => Err(changed(&tool.id)),
-        None => Err(Code::Forbidden
+    match may_use(terms, client, tool) {
+        true if tool.enabled => Ok(()),
+        true if known.enabled_as(tool).is_some() => Err(changed(&tool.id)),
+        _ => Err(Code::Forbidden
             .error(format_args!("`{}` is not enabled for this client", tool.id))
             .hint("call find_tool again, or ask the gateway's owner to enable it")),
     }

@@ -8,7 +8,9 @@ use tokio::sync::Mutex;
 use super::Documents;
 use crate::error::Result;
 
-pub struct Cached<T>(Mutex<Option<(Vec<String>, Arc<T>)>>);
+type Stamps = Vec<Vec<u8>>;
+
+pub struct Cached<T>(Mutex<Option<(Stamps, Arc<T>)>>);
 
 impl<T> Default for Cached<T> {
     fn default() -> Self {

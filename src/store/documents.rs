@@ -36,8 +36,8 @@ pub(super) trait DocumentPort: Send + Sync {
     /// Writes `new`, or deletes, if the document is still `seen`.
     async fn swap(&self, path: &str, seen: Option<&Document>, new: Option<Bytes>) -> Result<bool>;
     /// Something that is different whenever the document is.
-    async fn stamp(&self, path: &str) -> Result<String> {
-        Ok(self.get(path).await?.map(|document| document.version).unwrap_or_default())
+    async fn stamp(&self, path: &str) -> Result<Vec<u8>> {
+        Ok(self.get(path).await?.map(|document| document.version.into()).unwrap_or_default())
     }
     /// Makes an empty document unless there is one; tells whether it did.
     async fn mark(&self, path: &str) -> Result<bool> {

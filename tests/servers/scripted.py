@@ -68,6 +68,8 @@ def call(request: int, params: dict[str, Any]) -> None:
         send(method="notifications/progress", params={**params["_meta"], "progress": step})
     if "error" in order:
         send(id=request, error={"code": -32000, "message": order["error"]})
+    elif "line" in order:
+        write(order["line"].replace("ID", str(request)).encode() + b"\n")
     elif "bytes" in order:
         send(id=request, result=text("x" * order["bytes"]))
     elif not order.get("ignore"):

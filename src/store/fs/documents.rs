@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -50,20 +50,27 @@ impl DocumentPort for Folder {
     }
 
     /// One `stat`, made in place: it is on the path of every call to the MCP gateway.
-    async fn stamp(&self, path: &str) -> Result<String> {
-        let file = self.0.join(path);
-        let Some(found) = files::if_present(file.metadata()).at("read", &file)? else { return Ok(String::new()) };
+    async fn stamp(&self, path: &str) -> Result<Vec<u8>> {
+        let mut file = PathBuf::with_capacity(self.0.as_os_str().len() + 1 + path.len());
+        file.extend([&*self.0, Path::new(path)]);
+        let Some(found) = files::if_present(file.metadata()).at("read", &file)? else { return Ok(Vec::new()) };
         // Within one tick of the filesystem's clock, a file could change again and look the same.
         if found.modified().is_ok_and(|at| at.elapsed().is_ok_and(|age| age < CLOCK_TICK)) {
-            return Ok(uuid::Uuid::new_v4().to_string());
+            return Ok(uuid::Uuid::new_v4().into());
         }
-        Ok(format!("{} {} {} {}", found.ino(), found.len(), found.ctime(), found.ctime_nsec()))
+        Ok([found.ino(), found.len(), found.ctime() as u64, found.ctime_nsec() as u64].map(u64::to_le_bytes).concat())
     }
 
     async fn mark(&self, path: &str) -> Result<bool> {
         let file = self.0.join(path);
-        files::create_dir(file.parent().unwrap_or(&self.0))?;
-        match std::fs::File::options().write(true).create_new(true).mode(0o600).open(&file) {
+        let create = || std::fs::File::options().write(true).create_new(true).mode(0o600).open(&file);
+        let created = match create() {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                files::create_dir(file.parent().unwrap_or(&self.0)).map(|()| create())?
+            }
+            created => created,
+        };
+        match created {
             Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => Ok(false),
             outcome => outcome.map(|_| true).at("create", &file),
         }

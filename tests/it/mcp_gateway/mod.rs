@@ -5,6 +5,7 @@ mod bridge;
 mod clients;
 mod jev;
 mod official;
+mod plain_calls;
 mod selections;
 mod semantic;
 mod service;
