@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use serde_saphyr::NonFiniteFloatPolicy;
 use similar::{ChangeTag, TextDiff};
-use yaml_edit::{AsYaml, Mapping, YamlFile, YamlNode};
+use yaml_edit::{AsYaml, Mapping, Sequence, YamlFile, YamlNode};
 
 use crate::error::{Code, Error, IoContext, Result};
 use crate::text::{self, MAX_SETTINGS_BYTES};
@@ -271,22 +271,60 @@ fn as_written(mapping: &Mapping, key: &str) -> Box<dyn AsYaml> {
 fn sync(mapping: &Mapping, old: &Map<String, Value>, new: &Map<String, Value>) -> Result<()> {
     for (key, value) in new.iter().filter(|(key, value)| old.get(*key) != Some(value)) {
         let (was, key) = (old.get(key), &*as_written(mapping, key));
-        match (was, value, mapping.get_mapping(key)) {
-            (Some(Value::Object(old)), Value::Object(new), Some(inner)) if !old.is_empty() && !new.is_empty() => {
-                sync(&inner, old, new)?;
-            }
-            _ => {
-                let entry = Map::from_iter([("value".into(), value.clone())]);
-                let written = if mapping.is_flow_style() { Value::Object(entry).to_string() } else { render(&entry)? };
-                let node = YamlFile::from_str(&written).ok().and_then(|tree| tree.document()?.get("value"));
-                mapping.set(key, node.ok_or_else(|| Code::Internal.error("a value did not render as YAML"))?);
-            }
+        if !sync_within(mapping.get(key), was, value)? {
+            mapping.set(key, node(value, mapping.is_flow_style())?);
         }
     }
     for key in old.keys().filter(|key| !new.contains_key(*key)) {
         mapping.remove(&*as_written(mapping, key));
     }
     Ok(())
+}
+
+/// Changes only the items that differ, so that the others keep their comments.
+fn sync_list(list: &Sequence, old: &[Value], new: &[Value]) -> Result<()> {
+    let [before, after] = [old, new].map(|items| items.iter().map(Value::to_string).collect::<Vec<_>>());
+    let (mut from, mut at) = (0, 0);
+    for change in similar::capture_diff_slices(similar::Algorithm::Myers, &before, &after) {
+        let (gone, come) = (&old[from..][..change.old_range().len()], &new[at..][..change.new_range().len()]);
+        for (offset, value) in come.iter().enumerate() {
+            let (place, was) = (at + offset, gone.get(offset));
+            if was.is_none() {
+                list.insert(place, node(value, list.is_flow_style())?);
+            } else if was != Some(value) && !sync_within(list.get(place), was, value)? {
+                list.set(place, node(value, list.is_flow_style())?);
+            }
+        }
+        (from, at) = (from + gone.len(), at + come.len());
+        for _ in come.len()..gone.len() {
+            list.remove(at);
+        }
+    }
+    Ok(())
+}
+
+/// Changes a mapping or a list in place, and tells whether it could. Otherwise it is to be replaced whole.
+fn sync_within(written: Option<YamlNode>, old: Option<&Value>, new: &Value) -> Result<bool> {
+    match (written, old, new) {
+        (Some(YamlNode::Mapping(mapping)), Some(Value::Object(old)), Value::Object(new))
+            if !old.is_empty() && !new.is_empty() =>
+        {
+            sync(&mapping, old, new).map(|()| true)
+        }
+        (Some(YamlNode::Sequence(list)), Some(Value::Array(old)), Value::Array(new))
+            if !old.is_empty() && !new.is_empty() =>
+        {
+            sync_list(&list, old, new).map(|()| true)
+        }
+        _ => Ok(false),
+    }
+}
+
+fn node(value: &Value, in_flow: bool) -> Result<YamlNode> {
+    let entry = Map::from_iter([("value".into(), value.clone())]);
+    let written = if in_flow { Value::Object(entry).to_string() } else { render(&entry)? };
+    let node = YamlFile::from_str(&written).ok().and_then(|tree| tree.document()?.get("value"));
+    node.ok_or_else(|| Code::Internal.error("a value did not render as YAML"))
 }
 
 #[cfg(test)]

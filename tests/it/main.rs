@@ -37,3 +37,4 @@ mod turns;
 mod web;
 mod wires;
 mod written;
+mod yaml_lists;
