@@ -138,9 +138,27 @@ impl Engine {
 
     /// Runs every step that can run, side by side, until none can. `report` is told as each begins and ends.
     pub async fn go_on(self: &Arc<Self>, id: Uuid, caller: Caller, report: impl Fn(&str, Progress)) -> Result<RunView> {
-        let _open = self.hold()?;
         let stop = caller.stop.as_ref().unwrap_or(&self.interrupt).child_token();
-        let mine = Driving::new(self, id, stop.clone());
+        self.drive_run(Driving::new(self, id, stop), caller, report).await
+    }
+
+    /// The same, as a task of its own.
+    pub fn go_on_in_background(self: &Arc<Self>, id: Uuid, caller: Caller) -> JoinHandle<Option<RunView>> {
+        // Listed at once, so that it shows as running before the task has begun.
+        let (engine, listed) = (self.clone(), Driving::new(self, id, self.interrupt.child_token()));
+        self.tasks.spawn(crate::telemetry::carry(async move {
+            let outcome = engine.drive_run(listed, caller, |_, _| ()).await;
+            outcome.inspect_err(|error| tracing::warn!("run {id} stopped: {error}")).ok()
+        }))
+    }
+
+    async fn drive_run(
+        self: &Arc<Self>,
+        listed: Driving,
+        caller: Caller,
+        report: impl Fn(&str, Progress),
+    ) -> Result<RunView> {
+        let (_open, id, stop) = (self.hold()?, listed.run, CancellationToken::clone(&listed.stop));
         let (run, caller) = (self.read_run(id).await?, Caller { drives_run: true, ..caller.until(stop.clone()) });
         let (mut steps, mut tried, mut failure) = (self.steps(&run).await?, HashSet::new(), None);
         let mut running = FuturesUnordered::new();
@@ -171,22 +189,15 @@ impl Engine {
             };
             self.services.store.documents.update(&document(id), edit).await?;
         }
-        drop(mine);
+        drop(listed);
         drop(running);
-        let steps = self.steps(&run).await?;
+        // Another process, or a decision made meanwhile, may have moved on those that were not finished here.
+        for (at, step) in run.steps.iter().enumerate() {
+            if steps[at].status != Progress::Completed {
+                steps[at] = self.step(step).await?;
+            }
+        }
         Ok(view(id, &Run { error: failure, ..run }, steps, false))
-    }
-
-    /// The same, as a task of its own.
-    pub fn go_on_in_background(self: &Arc<Self>, id: Uuid, caller: Caller) -> JoinHandle<Option<RunView>> {
-        // Listed at once, so that it shows as running before the task has begun.
-        let (engine, listed) = (self.clone(), Driving::new(self, id, self.interrupt.child_token()));
-        self.tasks.spawn(crate::telemetry::carry(async move {
-            let caller = caller.until(CancellationToken::clone(&listed.stop));
-            let outcome = engine.go_on(id, caller, |_, _| ()).await;
-            drop(listed);
-            outcome.inspect_err(|error| tracing::warn!("run {id} stopped: {error}")).ok()
-        }))
     }
 
     /// Waits until the step's session is at rest, whichever process takes its turn.
@@ -333,6 +344,7 @@ impl Engine {
 /// Lists a run as going on in this process, until it is dropped.
 struct Driving {
     engine: Arc<Engine>,
+    run: Uuid,
     stop: Arc<CancellationToken>,
 }
 
@@ -340,7 +352,7 @@ impl Driving {
     fn new(engine: &Arc<Engine>, id: Uuid, stop: CancellationToken) -> Self {
         let stop = Arc::new(stop);
         lock(&engine.driving).push((id, stop.clone()));
-        Self { engine: engine.clone(), stop }
+        Self { engine: engine.clone(), run: id, stop }
     }
 }
 
