@@ -89,6 +89,40 @@ async fn signing_in_gives_a_cookie_that_any_process_of_the_scope_takes_under_a_s
 }
 
 #[tokio::test]
+async fn signing_in_leads_on_only_to_a_page_of_the_gateway() {
+    let home = Home::new().await.with("MUAZ_PUBLIC_URL", "https://muaz.example/");
+    let gateway = home.gateway().await;
+    let cases = [
+        ("agents/edit?name=a", "/agents/edit?name=a"),
+        ("/other.example", "/"),
+        ("\\other.example", "/"),
+        ("a\nb", "/"),
+    ];
+    for (next, expected) in cases {
+        let form = gateway.client.post(format!("{}/login", gateway.url)).form(&[("token", TOKEN), ("next", next)]);
+        assert_eq!(form.send().await.unwrap().headers()["location"], expected);
+    }
+}
+
+#[tokio::test]
+async fn behind_a_sign_in_the_audit_log_names_who_sent_each_message() {
+    let secret = "the-secret-of-the-proxy";
+    let home = Home::new().await.with("MUAZ_AUTH_USER_HEADER", "X-User").with("MUAZ_AUTH_PROXY_SECRET", secret);
+    let gateway = home.gateway().await;
+    let session = gateway.session().await;
+    for name in ["ada", "bo"] {
+        home.model.script([says("ok")]);
+        gateway.with(&[("x-user", name), ("x-muaz-proxy-secret", secret)]).say(&session, "private words").await;
+    }
+    let audit = home.json("audit").await;
+    let sent = audit.as_array().unwrap().iter().filter(|record| record["action"] == "message");
+    let sent: Vec<Value> = sent.map(|record| json!([record["actor"], record["target"], record["session"]])).collect();
+    let id = session.rsplit('/').next().unwrap();
+    assert_eq!(sent, [json!(["user:bo", "starter", id]), json!(["user:ada", "starter", id])]);
+    assert_lacks(audit, "private words");
+}
+
+#[tokio::test]
 async fn with_nowhere_to_keep_a_token_it_is_printed_and_with_no_model_it_says_how_to_add_one() {
     let home = Home::empty().await.with("MUAZ_STORE", "memory");
     let gateway = home.without("MUAZ_GATEWAY_TOKEN").gateway().await;

@@ -85,8 +85,10 @@ struct Problem<'a> {
 pub async fn admit(State(app): State<App>, mut request: Request, next: Next) -> Response {
     let (base, as_page) = (base(&app, request.uri()), wants_page(request.headers()) && request.method().is_safe());
     let Some(actor) = app.identify(request.headers()) else {
+        let page = request.uri().path_and_query().map_or("", |target| target.as_str()).trim_start_matches('/');
         return match as_page {
-            true => Redirect::to(&format!("{base}login")).into_response(),
+            true if page.is_empty() => Redirect::to(&format!("{base}login")).into_response(),
+            true => Redirect::to(&format!("{base}login?next={}", show::encoded(page))).into_response(),
             false => Code::Unauthorized.error("you are signed out").into_response(),
         };
     };

@@ -24,6 +24,7 @@ use crate::gateway::credentials::Pass;
 #[template(path = "login.html")]
 struct LoginPage<'a> {
     base: &'a str,
+    next: &'a str,
     refusal: Option<&'a str>,
 }
 
@@ -38,17 +39,22 @@ struct CallbackPage<'a> {
 #[derive(Deserialize)]
 struct Link {
     code: Option<String>,
+    /// The page that was asked for, from the gateway's root.
+    #[serde(default)]
+    next: String,
 }
 
 #[derive(Deserialize)]
 struct Login {
     token: String,
+    #[serde(default)]
+    next: String,
 }
 
 pub fn routes() -> Router<App> {
     Router::new()
         .route("/login", get(follow_link).post(submit_token))
-        .route("/logout", post(async |State(app): State<App>| with_cookie(&app, String::new(), 0)))
+        .route("/logout", post(async |State(app): State<App>| with_cookie(&app, String::new(), 0, "")))
         .route("/oauth/callback", get(oauth_callback))
 }
 
@@ -56,8 +62,8 @@ fn base(app: &App) -> &str {
     app.public_path().unwrap_or("./")
 }
 
-fn login_page(app: &App, refusal: Option<&str>) -> Result<Html<String>> {
-    render(&LoginPage { base: base(app), refusal }).map(Html)
+fn login_page(app: &App, next: &str, refusal: Option<&str>) -> Result<Html<String>> {
+    render(&LoginPage { base: base(app), next, refusal }).map(Html)
 }
 
 /// Open to anyone, as the browser arrives from another site: the single-use state is what guards it.
@@ -68,20 +74,21 @@ async fn oauth_callback(State(app): State<App>, Query(callback): Query<Callback>
 }
 
 async fn follow_link(State(app): State<App>, Query(link): Query<Link>) -> Result<Response> {
-    let Some(code) = link.code else { return Ok(login_page(&app, None)?.into_response()) };
+    let Some(code) = link.code else { return Ok(login_page(&app, &link.next, None)?.into_response()) };
     let accepted = app.credentials.accepts(Pass::Link, &code);
-    sign_in(&app, "link", accepted, "That link has expired, or is for another gateway.").await
+    sign_in(&app, "link", accepted, &link.next, "That link has expired, or is for another gateway.").await
 }
 
 async fn submit_token(State(app): State<App>, Form(login): Form<Login>) -> Result<Response> {
-    sign_in(&app, "token", app.credentials.is_token(&login.token), "That is not this gateway's token.").await
+    sign_in(&app, "token", app.credentials.is_token(&login.token), &login.next, "That is not this gateway's token.")
+        .await
 }
 
-async fn sign_in(app: &App, means: &str, accepted: bool, refusal: &str) -> Result<Response> {
+async fn sign_in(app: &App, means: &str, accepted: bool, next: &str, refusal: &str) -> Result<Response> {
     let journal = &app.services.store.journal;
     if accepted {
         Audit::new(Actor::Browser, "login", means, "ok").write(journal).await?;
-        return Ok(with_cookie(app, app.credentials.issue(Pass::Cookie), Pass::Cookie.lifetime().as_secs()));
+        return Ok(with_cookie(app, app.credentials.issue(Pass::Cookie), Pass::Cookie.lifetime().as_secs(), next));
     }
     // Anyone can fail to sign in, so at most one failure a second is written down.
     static LAST_FAILURE: AtomicI64 = AtomicI64::new(0);
@@ -90,11 +97,13 @@ async fn sign_in(app: &App, means: &str, accepted: bool, refusal: &str) -> Resul
         let written = Audit::new(Actor::Anonymous, "login", means, "refused").write(journal).await;
         written.unwrap_or_else(|error| tracing::warn!("a failed sign-in was not recorded: {error}"));
     }
-    Ok((StatusCode::UNAUTHORIZED, login_page(app, Some(refusal))?).into_response())
+    Ok((StatusCode::UNAUTHORIZED, login_page(app, next, Some(refusal))?).into_response())
 }
 
-/// Sets the cookie and goes to the chat page.
-fn with_cookie(app: &App, value: String, seconds: i64) -> Response {
+/// Sets the cookie and goes to `next`, or to the chat page if that could be another site's address.
+fn with_cookie(app: &App, value: String, seconds: i64, next: &str) -> Response {
+    let is_own = next.starts_with(char::is_alphanumeric) && next.bytes().all(|byte| byte.is_ascii_graphic());
+    let page = format!("{}{}", base(app), if is_own { next } else { "" });
     let public = app.services.deployment.public_url.as_ref();
     let path = app.public_path().map(|path| path.trim_end_matches('/')).filter(|path| !path.is_empty());
     let cookie = Cookie::build((app.credentials.cookie_name(), value))
@@ -103,5 +112,5 @@ fn with_cookie(app: &App, value: String, seconds: i64) -> Response {
         .secure(public.is_some_and(|url| url.scheme() == "https"))
         .path(path.unwrap_or("/"))
         .max_age(cookie::time::Duration::seconds(seconds));
-    ([(SET_COOKIE, cookie.to_string())], Redirect::to(base(app))).into_response()
+    ([(SET_COOKIE, cookie.to_string())], Redirect::to(&page)).into_response()
 }
