@@ -71,15 +71,9 @@ scene("a pasted config is added, and an agent calls the connector once it is att
   assert.equal(model.requests.at(-1).messages.at(-1).content, "find_customer ran");
 });
 
-const port = await freePort();
-const root = `http://127.0.0.1:${port}/a/b/`;
-const proxied = {
-  variables: { MUAZ_PUBLIC_URL: root },
-  /** @param {import("./support/install.js").Install} install */
-  start: async (install) => (await install.start()).nginx(port, "/a/b/").then(() => root),
-};
-
-scene("Authorize comes back through nginx at a sub-path", proxied, async ({ page, install, reachable, visit }) => {
+/** @param {import("./support/browser.js").Scene} scene */
+async function authorize({ page, install, reachable, visit }) {
+  const [root] = reachable;
   const server = await install.protectedServer();
   reachable.push(new URL("/", server).href);
   await visit("connectors/new");
@@ -95,7 +89,19 @@ scene("Authorize comes back through nginx at a sub-path", proxied, async ({ page
   await press(page, "Back to Connectors");
   await press(page, "Connect notes");
   await sees(row(page, "notes"), "1 tool");
-});
+}
+
+for (const told of [true, false]) {
+  const port = await freePort();
+  const root = `http://127.0.0.1:${port}/a/b/`;
+  /** @param {import("./support/install.js").Install} install */
+  const start = async (install) => {
+    await (await install.start()).nginx(port, "/a/b/", told ? "" : "proxy_set_header Host $http_host;");
+    return root;
+  };
+  const name = `Authorize comes back through nginx at a sub-path, ${told ? "with" : "without"} MUAZ_PUBLIC_URL`;
+  scene(name, { start, variables: told ? { MUAZ_PUBLIC_URL: root } : {} }, authorize);
+}
 
 scene("the dashboard enables a tool, finds it, shows a change, and manages a client", {}, async ({ page, install, visit }) => {
   const tools = { get_weather: "The weather forecast for a city", send_mail: "Send an email" };

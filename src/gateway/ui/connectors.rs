@@ -224,7 +224,9 @@ async fn discover(v: Visit, input: Input) -> Answer {
 }
 
 async fn authorize(v: Visit, headers: HeaderMap, input: Input) -> Answer {
-    let back = v.app.outside_url(&headers, "oauth/callback")?;
+    // Without a public address, only the browser knows the sub-path that a proxy has taken off.
+    let root = input.optional("root").filter(|_| v.app.public_path().is_none()).unwrap_or_else(|| "/".into());
+    let back = v.app.outside_url(&headers, &format!(".{root}oauth/callback"))?;
     Ok(Done::default().then(connectors::authorize(&v.app.engine.connectors, input.text("name"), &back).await?))
 }
 

@@ -127,6 +127,7 @@ async function submit(form, button) {
   const question = form.dataset.confirm;
   if (question && !(await confirmed(`${button?.ariaLabel}?`, question, button?.textContent ?? "Yes"))) return;
   const sent = entries(form);
+  sent.push(["root", ROOT.pathname]);
   for (const control of controls(form).filter(isUntouched)) sent.push(["untouched", control.name]);
   if (button instanceof HTMLButtonElement && button.name) sent.push([button.name, button.value]);
   clearRefusal(form);
