@@ -3,7 +3,7 @@
 use super::output::Format;
 use super::{ACTOR, authored, prompt};
 use crate::error::Result;
-use crate::manage::agents;
+use crate::manage::{self, Replacing};
 use crate::plugins::{self, Kind, check_name};
 use crate::services::Services;
 use crate::settings::yaml;
@@ -53,7 +53,9 @@ pub enum Command {
 pub async fn run(services: &Services, command: Command) -> Result<()> {
     match command {
         Command::List(format) => authored::list(format, "AGENT", &plugins::agents::list(services).await?),
-        Command::Show { name, format } => authored::show(format, agents::show(services, &name).await?),
+        Command::Show { name, format } => {
+            authored::show(format, manage::authored::show(services, Kind::Agent, &name).await?)
+        }
         Command::Create { name, description, prompt } => create(services, name, description, prompt).await?,
         Command::Edit { name } => authored::edit(services, Kind::Agent, &name).await?,
         Command::Remove { name } => authored::remove(services, Kind::Agent, &name).await?,
@@ -75,7 +77,8 @@ async fn create(
     let name = fill(name, "Name")?;
     check_name("agent", &name)?;
     let file = serde_json::json!({"name": name, "description": fill(description, "Description")?, "prompt": fill(system, "Prompt")?});
-    agents::save(services, ACTOR, &name, yaml::render(&file)? + TOOLS_HELP, false).await?;
+    manage::authored::save(services, ACTOR, Kind::Agent, &name, yaml::render(&file)? + TOOLS_HELP, &Replacing::Nothing)
+        .await?;
     note!("Created `{name}`. Change it with `muaz agents edit {name}`, and use it with `muaz --agent {name}`.");
     Ok(())
 }

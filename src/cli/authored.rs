@@ -5,6 +5,7 @@ use std::io::Write;
 use super::output::{self, Format};
 use super::{ACTOR, prompt};
 use crate::error::{Code, IoContext, Result};
+use crate::manage::Replacing;
 use crate::manage::authored::{self, FileView};
 use crate::plugins::{Kind, LOCAL, Summary};
 use crate::services::Services;
@@ -63,12 +64,13 @@ pub fn print<'a>(content: &str, problems: impl Iterator<Item = &'a String>) {
 
 pub async fn edit(services: &Services, kind: Kind, address: &str) -> Result<()> {
     let new = |yaml: &str| FileView { name: address.into(), yaml: yaml.into(), ..FileView::default() };
-    let FileView { name, yaml, .. } = match (authored::show(services, kind, address).await, kind) {
+    let FileView { name, plugin, yaml, .. } = match (authored::show(services, kind, address).await, kind) {
         (Err(error), Kind::Pipeline) if error.code == Code::NotFound => new(NEW_PIPELINE),
         (Err(error), Kind::Command) if error.code == Code::NotFound => new(NEW_COMMAND),
         (shown, _) => shown?,
     };
-    let save = async |yaml| authored::save(services, ACTOR, kind, &name, yaml, true).await;
+    let replacing = Replacing::opened(&plugin, &yaml);
+    let save = async |yaml| authored::save(services, ACTOR, kind, &name, yaml, &replacing).await;
     if edit_text(services, &format!("{name}.yaml"), &yaml, save).await? {
         note!("Saved as @{LOCAL}/{name}.");
     }

@@ -3,9 +3,10 @@
 use super::output::Format;
 use super::{ACTOR, authored, prompt};
 use crate::error::{Error, Result};
+use crate::manage::Replacing;
 use crate::manage::skills::{self, SkillSummary, SkillView};
 use crate::plugins::skills::{FILE, Found};
-use crate::plugins::{Folder, LOCAL, check_name};
+use crate::plugins::{Folder, LOCAL};
 use crate::services::Services;
 use crate::{process, text};
 
@@ -62,7 +63,14 @@ pub async fn run(services: &Services, command: Command) -> Result<()> {
                 description = prompt::line("What it does, and when to use it", "")?;
             }
             let instructions = prompt::fill(instructions, asks, "Instructions (or Enter, to write them later)")?;
-            skills::save(services, ACTOR, &name, skills::template(&name, &description, &instructions)?, false).await?;
+            skills::save(
+                services,
+                ACTOR,
+                &name,
+                skills::template(&name, &description, &instructions)?,
+                &Replacing::Nothing,
+            )
+            .await?;
             note!(
                 "Created `{name}`. Write more with `muaz skills edit {name}`, and name it in an agent's `skills.allow`."
             );
@@ -76,7 +84,7 @@ pub async fn run(services: &Services, command: Command) -> Result<()> {
 }
 
 async fn check_free(services: &Services, name: &str) -> Result<()> {
-    check_name("skill", name)?;
+    skills::check_new_name(name)?;
     match skills::find(services, name, None).await {
         Ok(found) if found.place.source == LOCAL => {
             Err(Error::invalid(format_args!("you already have the skill `{name}`")))
@@ -119,7 +127,8 @@ async fn edit(services: &Services, skill: Found) -> Result<()> {
                 .hint(format_args!("edit {}", skill.location())))
         }
         _ => {
-            let save = async |markdown| skills::save(services, ACTOR, name, markdown, true).await;
+            let replacing = Replacing::opened(&skill.place.source, &skill.content);
+            let save = async |markdown| skills::save(services, ACTOR, name, markdown, &replacing).await;
             if authored::edit_text(services, &format!("{}.md", text::head(name, 40)), &skill.content, save).await? {
                 note!("Saved as your own `{name}`.");
             }

@@ -112,3 +112,7 @@ impl Paging {
 pub fn session_id(text: &str) -> Result<Uuid> {
     Uuid::try_parse(text).map_err(|_| Error::not_found(format_args!("there is no session {}", text::head(text, 64))))
 }
+
+pub fn run_id(text: &str) -> Result<Uuid> {
+    Uuid::try_parse(text).map_err(|_| Error::not_found("there is no such run"))
+}

@@ -27,6 +27,9 @@ pub struct ConnectorTool {
     pub definition: Value,
     /// A diff from the definition that was enabled.
     pub change: Option<String>,
+    /// Of the definition, in hex.
+    #[serde(skip)]
+    pub digest: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
@@ -56,7 +59,13 @@ pub async fn list(connectors: &Connectors, name: Option<&str>) -> Result<Vec<Con
                 .unified_diff()
                 .to_string()
         };
-        ConnectorTool { id: tool.id.clone(), gateway, definition: tool.definition.clone(), change: was.map(diff) }
+        ConnectorTool {
+            id: tool.id.clone(),
+            gateway,
+            definition: tool.definition.clone(),
+            change: was.map(diff),
+            digest: hex::encode(tool.digest()),
+        }
     };
     let entries = known.entries.values().filter(|entry| name.is_none_or(|name| name == entry.name));
     Ok(entries.flat_map(|entry| entry.usable_tools()).map(view).collect())

@@ -5,6 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::agents;
 use super::plugins::{self, Content};
 use crate::audit::Actor;
 use crate::connectors;
@@ -92,13 +93,7 @@ async fn add(services: &Services, written: &str) -> Result<String> {
     };
     let name = package.manifest.name.clone();
     match plugins::find(services, &name).await {
-        Ok((Plugin { origin: Origin::Installed, .. }, have)) => {
-            return Err(Code::AlreadyExists.error(format_args!("{name} {} is already installed", have.version)).hint(
-                format_args!(
-                    "`muaz plugins update {name}` renews it from where it came; to change that, remove it first"
-                ),
-            ));
-        }
+        Ok((Plugin { origin: Origin::Installed, .. }, _)) => return Err(install::taken(&name)),
         Ok(_) => {
             return Err(Code::AlreadyExists
                 .error(format_args!("the name `{name}` is taken by a plugin that cannot be replaced")));
@@ -174,11 +169,15 @@ async fn renew(services: &Services, name: &str) -> Result<Updated> {
 
 /// Removes a plugin with the values of its settings, secret ones too.
 pub async fn remove(services: &Services, actor: Actor, name: &str) -> Result<()> {
-    installed(services, name).await?;
+    let (plugin, _) = installed(services, name).await?;
+    agents::ensure_default_stays(services, name, None).await?;
+    let contents = plugins::contents(services, &plugin).await?;
+    let its_agents: Vec<String> = contents.into_iter().filter(|one| one.kind == "agent").map(|one| one.name).collect();
     let work = async {
         install::remove(services, name).await?;
         forget_secrets(services, name).await?;
-        connectors::announce(services).await
+        connectors::announce(services).await?;
+        agents::unbind_removed(services, actor, name, &its_agents).await
     };
     services.audited(actor, "plugin.remove", name, work.await).await
 }

@@ -11,9 +11,11 @@ pub mod installs;
 pub mod models;
 pub mod notebooks;
 pub mod plugins;
+mod replacing;
 pub mod secrets;
 pub mod skills;
 
+pub use self::replacing::{Replacing, version};
 use crate::error::Result;
 use crate::services::Services;
 use crate::settings::keys::Tree;

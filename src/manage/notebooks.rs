@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::Replacing;
 use crate::audit::Actor;
 use crate::error::{Error, Result};
 use crate::plugins::check_name;
@@ -24,9 +25,11 @@ pub async fn read(services: &Services, name: &str) -> Result<Notes> {
 }
 
 /// Empty text removes the notebook.
-pub async fn write(services: &Services, actor: Actor, name: &str, text: &str) -> Result<()> {
-    let written = memory::run(&services.store.documents, &document(name)?, Action::Replace, text).await;
-    services.audited(actor, "memory.write", name, written.map(drop)).await
+pub async fn write(services: &Services, actor: Actor, name: &str, text: &str, replacing: &Replacing) -> Result<()> {
+    let path = document(name)?;
+    replacing.check("the notebook", Some(&services.bytes(&path).await?[..]))?;
+    let written = memory::run(&services.store.documents, &path, Action::Replace, text).await.map(drop);
+    services.audited(actor, "memory.write", name, written).await
 }
 
 fn document(name: &str) -> Result<String> {

@@ -4,12 +4,17 @@ use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::connectors::keys;
+use super::{agents, secrets};
 use crate::audit::Actor;
-use crate::connectors::{self, registry};
+use crate::connectors::{Connector, Transport, registry};
 use crate::error::{Error, Result};
+use crate::plugins::agents::Agent;
+use crate::plugins::commands::Command;
 use crate::plugins::manifest::secret_prefix;
+use crate::plugins::pipelines::Pipeline;
 use crate::plugins::skills::Place;
-use crate::plugins::{Entry, Kind, Origin, Plugin, install};
+use crate::plugins::{Entry, Kind, Origin, Plugin, Source, install};
 use crate::redact::Secret;
 use crate::services::Services;
 use crate::text;
@@ -94,7 +99,7 @@ pub(super) async fn summary(services: &Services, plugin: &Plugin) -> Result<Opti
         _ => manifest.description,
     };
     let version = if plugin.origin == Origin::Builtin { env!("CARGO_PKG_VERSION").into() } else { manifest.version };
-    let (name, origin, source) = (plugin.name.clone(), plugin.origin, source.as_deref().map(super::secrets::shown_url));
+    let (name, origin, source) = (plugin.name.clone(), plugin.origin, source.as_deref().map(secrets::shown_url));
     Ok(Some(PluginSummary { name, version, description, origin, enabled, trusted, priority, source, key, error }))
 }
 
@@ -176,34 +181,7 @@ pub async fn contents(services: &Services, plugin: &Plugin) -> Result<Vec<Conten
         .and_then(|file| registry::parse(&plugin.locate(registry::FILE), &file.unwrap_or_default()))
         .unwrap_or_else(|error| vec![(plugin.name.clone(), Err(error))]);
     for (name, connector) in listed {
-        add(
-            "connector",
-            &name,
-            connector.map(|connector| {
-                let secrets: String = connector.references().map(|name| format!(" ${{{name}}}")).collect();
-                match &connector.transport {
-                    // The operator's arguments are not the user's to read.
-                    _ if plugin.origin == Origin::Deployment => None,
-                    connectors::Transport::Stdio { command, env, .. } => {
-                        let env: String = env
-                            .iter()
-                            .map(|(name, value)| {
-                                format!(
-                                    "{name}={} ",
-                                    if plugin.origin == Origin::Local {
-                                        super::secrets::shown(value)
-                                    } else {
-                                        value.clone()
-                                    }
-                                )
-                            })
-                            .collect();
-                        Some(format!("{env}{}", command.join(" ")))
-                    }
-                    connectors::Transport::Http { url, .. } => Some(format!("{}{secrets}", crate::redact::url(url))),
-                }
-            }),
-        );
+        add("connector", &name, connector.map(|connector| runs(plugin, &connector)));
     }
     let below = Plugin::active(services).await?.into_iter().skip_while(|other| other.name != plugin.name).skip(1);
     for other in below {
@@ -219,11 +197,29 @@ pub async fn contents(services: &Services, plugin: &Plugin) -> Result<Vec<Conten
     Ok(contents)
 }
 
-async fn asks_for(services: &Services, source: &crate::plugins::Source) -> Result<Option<String>> {
-    use crate::plugins::{agents::Agent, commands::Command, pipelines::Pipeline};
+/// A connector's command, or its address with the secrets that are sent there.
+fn runs(plugin: &Plugin, connector: &Connector) -> Option<String> {
+    let is_own = plugin.origin == Origin::Local;
+    match &connector.transport {
+        // The operator's arguments are not the user's to read.
+        _ if plugin.origin == Origin::Deployment => None,
+        // The user's own may hold keys, while a stranger's must be seen whole to be judged.
+        Transport::Stdio { command, env, .. } => {
+            let value = |value: &str| if is_own { secrets::shown(value) } else { value.into() };
+            let words = if is_own { keys::hide(command) } else { command.clone() };
+            let env = env.iter().map(|(name, written)| format!("{name}={}", value(written)));
+            Some(env.chain(words).collect::<Vec<_>>().join(" "))
+        }
+        Transport::Http { url, .. } => {
+            let sent: String = connector.references().map(|name| format!(" ${{{name}}}")).collect();
+            Some(format!("{}{sent}", crate::redact::url(url)))
+        }
+    }
+}
+
+async fn asks_for(services: &Services, source: &Source) -> Result<Option<String>> {
     let wishes = match source.kind {
         Kind::Agent => Agent::parse(services, source).await?.file.wishes(),
-
         Kind::Pipeline => Pipeline::parse(services, source).await.map(|_| Vec::new())?,
         Kind::Command => vec![Command::parse(source)?.line.trim().into()],
     };
@@ -241,6 +237,9 @@ pub async fn change(services: &Services, actor: Actor, name: &str, change: Chang
                 .hint("you can disable it"));
         }
         _ => {}
+    }
+    if change.enabled == Some(false) {
+        agents::ensure_default_stays(services, name, None).await?;
     }
     let edit = |entry: Option<Entry>| {
         let mut entry = entry.unwrap_or_default();

@@ -7,15 +7,18 @@ use futures_util::future::try_join_all;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::authored;
+use super::{Replacing, authored};
 use crate::audit::Actor;
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::plugins::skills::{FILE, Found, Place, Standing};
 use crate::plugins::{Folder, LOCAL, Plugin, check_name, install};
 use crate::services::Services;
 use crate::settings::yaml;
 use crate::tools::Grant;
 use crate::workspace::Workspace;
+
+/// The limit of the Agent Skills format.
+const MAX_DESCRIPTION_CHARS: usize = 1024;
 
 #[derive(Serialize, ToSchema)]
 pub struct SkillSummary {
@@ -71,23 +74,45 @@ pub async fn find(services: &Services, name: &str, dir: Option<&Path>) -> Result
     Found::all(services, &places(services, dir).await?, name).await?.into_iter().next().ok_or_else(missing)
 }
 
+/// muaz loads a skill by any safe name, but begins only one that other hosts load too.
+pub fn check_new_name(name: &str) -> Result<()> {
+    let is_word = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() && !c.is_uppercase());
+    check_name("skill", name)?;
+    if name.split('-').all(is_word) {
+        return Ok(());
+    }
+    Err(Error::invalid(format_args!("{name:?} is not a name in the Agent Skills format"))
+        .hint("use lowercase letters and digits, with single hyphens between words"))
+}
+
 /// A new skill's `SKILL.md`.
 pub fn template(name: &str, description: &str, instructions: &str) -> Result<String> {
+    check_new_name(name)?;
+    if description.trim().chars().count() > MAX_DESCRIPTION_CHARS {
+        return Err(Code::TooLarge.error("`description` is over the limit of 1,024 characters"));
+    }
     let front = yaml::render(&serde_json::json!({"name": name, "description": description.trim()}))?;
     Ok(format!("---\n{front}---\n\n{}\n", instructions.trim()))
 }
 
-/// Saves a `SKILL.md` that loads. With `replace` off, one of the user's own with that name is an error.
-/// The user's first version of a plugin's skill begins with that skill's other files.
-pub async fn save(services: &Services, actor: Actor, name: &str, markdown: String, replace: bool) -> Result<()> {
+/// Saves a `SKILL.md` that loads. The user's first version of a plugin's skill begins with that skill's other files.
+pub async fn save(
+    services: &Services,
+    actor: Actor,
+    name: &str,
+    markdown: String,
+    replacing: &Replacing,
+) -> Result<()> {
     yaml::decode(FILE, markdown.as_bytes())?;
     let new = Place::in_plugin(&Plugin::local(services), "skills").holding(name, markdown, None);
     let tools = &new.front.as_ref().map_err(Error::clone)?.allowed_tools;
     let places = Place::all(services, &Plugin::active(services).await?, None);
     let original = Found::all(services, &places, name).await?.into_iter().next();
-    if let Some(original) = original.filter(|original| replace && original.place.source != LOCAL) {
+    if let Some(original) =
+        original.filter(|original| *replacing != Replacing::Nothing && original.place.source != LOCAL)
+    {
         if original.standing() == Standing::Untrusted
-            && original.front.is_ok_and(|front| front.allowed_tools == *tools && !tools.is_empty())
+            && original.front.is_ok_and(|front| share_a_pattern(&front.allowed_tools, tools))
         {
             return Err(authored::untrusted_copy(&original.place.source, tools));
         }
@@ -97,7 +122,7 @@ pub async fn save(services: &Services, actor: Actor, name: &str, markdown: Strin
             services.store.documents.put(&format!("{}/{path}", own_folder(name)), bytes).await?;
         }
     }
-    let saved = authored::put(services, &new.location(), new.content.as_bytes(), ("skill", name), replace).await;
+    let saved = authored::put(services, &new.location(), new.content.as_bytes(), ("skill", name), replacing).await;
     services.audited(actor, "skill.save", name, saved).await
 }
 
@@ -112,6 +137,11 @@ pub async fn remove(services: &Services, actor: Actor, name: &str) -> Result<()>
         _ => install::delete_under(services, &format!("{folder}/"), |_| true).await,
     };
     services.audited(actor, "skill.remove", name, removed).await
+}
+
+fn share_a_pattern(one: &str, other: &str) -> bool {
+    let others: Vec<Grant> = Grant::parse_each(other).into_iter().flatten().collect();
+    Grant::parse_each(one).into_iter().flatten().any(|grant| others.contains(&grant))
 }
 
 fn own_folder(name: &str) -> String {

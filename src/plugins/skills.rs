@@ -147,6 +147,7 @@ impl Place {
             Ok(Some(bytes)) => Ok(bytes),
         };
         let content = read.as_deref().map(text::decode).unwrap_or_default().into_owned();
+        let read = read.and_then(|bytes| text::decode_exactly(&bytes).map(drop));
         // A repository's link could lead to any file that begins with a comment.
         let is_link =
             folder.on_disk().is_some_and(|dir| self.standing == Standing::Unaccepted && dir.join(FILE).is_symlink());
@@ -267,7 +268,22 @@ impl Skills {
         }
     }
 
+    /// The warnings that loading them would give. Nothing is copied to disk.
+    pub async fn problems(services: &Services, agent: &Agent, project: Option<&Workspace>) -> Result<Vec<String>> {
+        Ok(Self::choose(services, agent, project).await?.0.warnings)
+    }
+
     async fn find(services: &Services, agent: &Agent, project: Option<&Workspace>) -> Result<Self> {
+        let (mut skills, chosen) = Self::choose(services, agent, project).await?;
+        for opened in join_all(chosen.into_iter().map(|found| found.open(services))).await {
+            let skill = skills.keep(agent, opened)?;
+            skills.all.extend(skill);
+        }
+        Ok(skills)
+    }
+
+    /// The warnings so far, and the first that loads of each name.
+    async fn choose(services: &Services, agent: &Agent, project: Option<&Workspace>) -> Result<(Self, Vec<Found>)> {
         let (mut skills, wanted) = (Self::default(), &agent.file.skills);
         let mut plugins = agent.plugins.to_vec();
         plugins.sort_by_key(|plugin| (plugin.name != super::LOCAL, plugin.name != agent.plugin.name));
@@ -294,11 +310,7 @@ impl Skills {
             skills.warnings.extend(problems.map(|problem| format!("agent `{}`: {problem}", agent.name)));
             chosen.extend(found.into_iter().nth(working));
         }
-        for opened in join_all(chosen.into_iter().map(|found| found.open(services))).await {
-            let skill = skills.keep(agent, opened)?;
-            skills.all.extend(skill);
-        }
-        Ok(skills)
+        Ok((skills, chosen))
     }
 
     /// Makes a warning of a failure that is one skill's alone.

@@ -11,11 +11,12 @@ use crate::audit::Actor;
 use crate::error::Result;
 use crate::gateway::App;
 use crate::gateway::request::{JsonBody, Paging};
+use crate::manage::Replacing;
 use crate::manage::agents::{self, ToolView};
-use crate::manage::authored::FileView;
+use crate::manage::authored::{self, FileView};
 use crate::manage::notebooks::{self, Notes};
-use crate::plugins::Summary;
 use crate::plugins::agents::list;
+use crate::plugins::{Kind, Summary};
 use crate::store::Page;
 
 #[derive(Deserialize, ToSchema)]
@@ -41,7 +42,7 @@ pub async fn list_agents(State(app): State<App>, Query(paging): Query<Paging>) -
 /// Show an agent
 #[utoipa::path(get, path = "/api/agents/{name}", tag = "agents", responses((status = 200, description = "The agent", body = FileView)))]
 pub async fn show_agent(State(app): State<App>, Path(name): Path<String>) -> Result<Json<FileView>> {
-    agents::show(&app.services, &name).await.map(Json)
+    authored::show(&app.services, Kind::Agent, &name).await.map(Json)
 }
 
 /// Add or replace one of the user's own agents
@@ -52,8 +53,8 @@ pub async fn save_agent(
     Path(name): Path<String>,
     JsonBody(new): JsonBody<NewFile>,
 ) -> Result<Json<FileView>> {
-    agents::save(&app.services, actor, &name, new.yaml, true).await?;
-    agents::show(&app.services, &name).await.map(Json)
+    authored::save(&app.services, actor, Kind::Agent, &name, new.yaml, &Replacing::Anything).await?;
+    authored::show(&app.services, Kind::Agent, &name).await.map(Json)
 }
 
 /// Remove one of the user's own agents
@@ -63,7 +64,7 @@ pub async fn remove_agent(
     Extension(actor): Extension<Actor>,
     Path(name): Path<String>,
 ) -> Result<StatusCode> {
-    agents::remove(&app.services, actor, &name).await.map(|()| StatusCode::NO_CONTENT)
+    authored::remove(&app.services, actor, Kind::Agent, &name).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// List the tools, each with an agent's level for it
@@ -96,7 +97,9 @@ pub async fn write_notebook(
     Path(notebook): Path<String>,
     JsonBody(notes): JsonBody<Notes>,
 ) -> Result<StatusCode> {
-    notebooks::write(&app.services, actor, &notebook, &notes.text).await.map(|()| StatusCode::NO_CONTENT)
+    notebooks::write(&app.services, actor, &notebook, &notes.text, &Replacing::Anything)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Remove a notebook
@@ -106,5 +109,5 @@ pub async fn remove_notebook(
     Extension(actor): Extension<Actor>,
     Path(notebook): Path<String>,
 ) -> Result<StatusCode> {
-    notebooks::write(&app.services, actor, &notebook, "").await.map(|()| StatusCode::NO_CONTENT)
+    notebooks::write(&app.services, actor, &notebook, "", &Replacing::Anything).await.map(|()| StatusCode::NO_CONTENT)
 }

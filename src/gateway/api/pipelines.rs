@@ -12,9 +12,10 @@ use uuid::Uuid;
 use super::agents::NewFile;
 use crate::agent::{Caller, RunView};
 use crate::audit::Actor;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::gateway::App;
-use crate::gateway::request::{JsonBody, Paging};
+use crate::gateway::request::{JsonBody, Paging, run_id};
+use crate::manage::Replacing;
 use crate::manage::authored::{self, FileView};
 use crate::plugins::{Kind, Summary, pipelines};
 use crate::store::Page;
@@ -55,7 +56,7 @@ pub async fn save_pipeline(
     Path(name): Path<String>,
     JsonBody(new): JsonBody<NewFile>,
 ) -> Result<Json<FileView>> {
-    authored::save(&app.services, actor, Kind::Pipeline, &name, new.yaml, true).await?;
+    authored::save(&app.services, actor, Kind::Pipeline, &name, new.yaml, &Replacing::Anything).await?;
     authored::show(&app.services, Kind::Pipeline, &name).await.map(Json)
 }
 
@@ -136,8 +137,4 @@ async fn go_on(app: &App, actor: Actor, id: Uuid, waiting: Waiting) -> Result<Js
         return Ok(Json(run));
     }
     app.engine.show_run(id).await.map(Json)
-}
-
-fn run_id(text: &str) -> Result<Uuid> {
-    Uuid::try_parse(text).map_err(|_| Error::not_found("there is no such run"))
 }

@@ -12,6 +12,7 @@ use crate::audit::Actor;
 use crate::error::Result;
 use crate::gateway::App;
 use crate::gateway::request::{JsonBody, Paging};
+use crate::manage::Replacing;
 use crate::manage::skills::{self, SkillSummary, SkillView};
 use crate::store::Page;
 
@@ -58,7 +59,7 @@ pub async fn save_skill(
     Path(name): Path<String>,
     JsonBody(new): JsonBody<NewSkill>,
 ) -> Result<Json<SkillView>> {
-    skills::save(&app.services, actor, &name, new.markdown, true).await?;
+    skills::save(&app.services, actor, &name, new.markdown, &Replacing::Anything).await?;
     skills::show(&app.services, &name, None).await.map(Json)
 }
 

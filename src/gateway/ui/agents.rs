@@ -13,9 +13,9 @@ use super::{levels, show};
 use crate::connectors::Known;
 use crate::error::{Code, Error, Result};
 use crate::gateway::App;
-use crate::manage::{agents, config, models, skills};
+use crate::manage::{Replacing, authored, config, models, skills};
 use crate::plugins::agents::{Agent, list as all};
-use crate::plugins::{LOCAL, Summary, check_name};
+use crate::plugins::{Kind, LOCAL, Source, Summary, check_name};
 use crate::settings::keys::{self, Tree};
 use crate::settings::models::{Binding, Models};
 use crate::settings::{BuiltIn, Settings, yaml};
@@ -71,7 +71,7 @@ impl Original {
     async fn load(v: &Visit, address: Option<String>) -> Result<Self> {
         let Some(address) = address else { return Ok(Self::default()) };
         let (view, agent) =
-            tokio::try_join!(agents::show(v.services(), &address), Agent::load(v.services(), &address))?;
+            tokio::try_join!(authored::show(v.services(), Kind::Agent, &address), Agent::load(v.services(), &address))?;
         Ok(Self {
             tree: yaml::parse_mapping(&view.name, view.yaml.as_bytes())?,
             is_own: view.plugin == LOCAL,
@@ -227,7 +227,7 @@ async fn save(v: Visit, input: Input) -> Answer {
     let was = Original::load(&v, input.optional("original")).await?;
     let name = if was.is_own { &was.name } else { input.text("name") };
     check_name("agent", name).beside("name")?;
-    if name != was.name && agents::show(v.services(), name).await.is_ok() {
+    if name != was.name && authored::show(v.services(), Kind::Agent, name).await.is_ok() {
         return Err(Code::AlreadyExists.error(format_args!("there is already an agent `{name}`"))).beside("name");
     }
     let (known, models) = tokio::try_join!(v.app.engine.connectors.known(), v.services().models())?;
@@ -267,7 +267,12 @@ async fn save(v: Visit, input: Input) -> Answer {
         set("max_steps", input.number::<u32>("max_steps")?.map(Value::from));
     }
     let file = text::decode(&yaml::rewrite(name, was.yaml.as_bytes(), &tree)?).into_owned();
-    agents::save(v.services(), v.actor, name, file, was.is_own).await.map_err(Refusal::of_new)?;
+    if name != was.name && !was.address.is_empty() {
+        let original = Source::find(v.services(), Kind::Agent, &was.address).await?;
+        authored::ensure_copy_gains_nothing(&original, file.as_bytes())?;
+    }
+    let replacing = if was.is_own { Replacing::opened(LOCAL, &was.yaml) } else { Replacing::Original };
+    authored::save(v.services(), v.actor, Kind::Agent, name, file, &replacing).await.map_err(Refusal::of_new)?;
 
     let saved = Original { name: name.into(), address: format!("@{LOCAL}/{name}"), ..Original::default() };
     match (saved.binding(&models), binding) {
@@ -282,17 +287,18 @@ async fn save(v: Visit, input: Input) -> Answer {
 }
 
 async fn edit_file(v: Visit) -> Shown {
-    let view = agents::show(v.services(), &v.query("name").unwrap_or_default()).await?;
+    let view = authored::show(v.services(), Kind::Agent, &v.query("name").unwrap_or_default()).await?;
     let is_own = view.plugin == LOCAL;
-    let form = Form::new(&v, "agents/file", "Save").hidden("name", &view.name).hidden("own", is_own);
+    let form = Form::new(&v, "agents/file", "Save").hidden("name", &view.name);
+    let form = form.replacing(Replacing::opened(&view.plugin, &view.yaml)).line_ends_of(&view.yaml);
     let form =
         form.group("", view.error.unwrap_or_default(), [Field::area("yaml", "YAML", 24).value(view.yaml).code()]);
     v.page(Heading::new(view.name, if is_own { "" } else { COPY }).under("agents", "Agents"), form.html()).await
 }
 
 async fn save_file(v: Visit, input: Input) -> Answer {
-    let (name, file) = (input.text("name"), input.raw("yaml").unwrap_or_default());
-    agents::save(v.services(), v.actor, name, file.into(), input.is_on("own")).await.beside("yaml")?;
+    let (name, file) = (input.text("name"), input.file("yaml"));
+    authored::save(v.services(), v.actor, Kind::Agent, name, file, &input.replacing()).await.beside("yaml")?;
     Ok(Done::saying(format_args!("Saved `{name}`.")).then("agents"))
 }
 
@@ -302,6 +308,6 @@ async fn make_default(v: Visit, input: Input) -> Answer {
 }
 
 async fn remove(v: Visit, input: Input) -> Answer {
-    agents::remove(v.services(), v.actor, input.text("name")).await?;
+    authored::remove(v.services(), v.actor, Kind::Agent, input.text("name")).await?;
     Ok(Done::saying(format_args!("Removed `{}`.", input.text("name"))))
 }

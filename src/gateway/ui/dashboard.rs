@@ -6,9 +6,7 @@ use askama::Template;
 use axum::Router;
 use axum::response::Redirect;
 use axum::routing::{get, post};
-
 use indexmap::IndexMap;
-use sha2::{Digest, Sha256};
 
 use super::form::{Field, Form};
 use super::input::{Answer, Beside, Done, Input, Refusal};
@@ -21,6 +19,7 @@ use crate::gateway::App;
 use crate::manage::connectors::{self, ConnectorView, Status};
 use crate::manage::gateway_tools::{self, ConnectorTool, Offer};
 use crate::manage::hub_tokens::{self, Order};
+use crate::manage::version;
 use crate::mcp_gateway::clients::{Client, Grant, Role};
 use crate::ranking::{Found, Query, Verdict};
 use crate::text;
@@ -52,7 +51,6 @@ struct Candidates {
 #[template(path = "dashboard/clients.html")]
 struct Clients<'a> {
     v: &'a Visit,
-
     clients: Vec<Grant>,
     form: String,
 }
@@ -114,7 +112,7 @@ impl Shelf {
 
 /// Stands for the definitions that a page showed, so that consent is to those.
 fn digest<'a>(tools: impl IntoIterator<Item = &'a ConnectorTool>) -> String {
-    hex::encode(Sha256::digest(text::to_json(&tools.into_iter().map(|tool| &tool.definition).collect::<Vec<_>>())))
+    version(&tools.into_iter().map(|tool| &*tool.digest).collect::<String>())
 }
 
 fn digest_of(tool: &ConnectorTool) -> String {

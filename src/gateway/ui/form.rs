@@ -6,6 +6,7 @@ use askama::Template;
 
 use super::page::{Visit, render};
 use crate::error::Result;
+use crate::manage::Replacing;
 
 #[derive(Template)]
 #[template(path = "form.html")]
@@ -70,6 +71,19 @@ impl Form {
     pub fn hidden(mut self, name: &'static str, value: impl Display) -> Self {
         self.hidden.push((name, value.to_string()));
         self
+    }
+
+    /// Has the form say what it may replace, for `Input::replacing`.
+    pub fn replacing(self, replacing: Replacing) -> Self {
+        match replacing {
+            Replacing::Version(version) => self.hidden("version", version),
+            other => self.hidden("copy", other == Replacing::Original),
+        }
+    }
+
+    /// Has the form remember a file's line ends, which a browser's field does not keep, for `Input::file`.
+    pub fn line_ends_of(self, file: &str) -> Self {
+        self.hidden("crlf", file.contains("\r\n"))
     }
 
     pub fn group(mut self, title: &str, help: impl Display, fields: impl IntoIterator<Item = Field>) -> Self {

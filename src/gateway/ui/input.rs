@@ -14,6 +14,7 @@ use serde_json::json;
 use super::show;
 use crate::error::{Code, Error, Result};
 use crate::gateway::request::JsonBody;
+use crate::manage::Replacing;
 
 pub type Answer = Result<Done, Refusal>;
 
@@ -69,6 +70,18 @@ impl Input {
     /// was open, and keeps what a field cannot show.
     pub fn edited(&self, name: &str) -> Option<&str> {
         self.raw(name).filter(|_| self.all("untouched").all(|untouched| untouched != name))
+    }
+
+    /// A whole file, with the line ends that it had.
+    pub fn file(&self, name: &str) -> String {
+        let typed = self.raw(name).unwrap_or_default();
+        if self.is_on("crlf") { typed.replace('\n', "\r\n") } else { typed.into() }
+    }
+
+    /// What the form showed, and so may replace.
+    pub fn replacing(&self) -> Replacing {
+        let unsaved = if self.is_on("copy") { Replacing::Original } else { Replacing::Nothing };
+        self.optional("version").map_or(unsaved, Replacing::Version)
     }
 
     pub fn text(&self, name: &str) -> &str {
@@ -156,6 +169,7 @@ impl Refusal {
     pub fn or_beside(self, field: &str) -> Self {
         Self { field: self.field.or_else(|| Some(field.into())), ..self }
     }
+
     /// Puts it beside the field that `blame` names for its error.
     pub fn blaming(error: Error, blame: impl FnOnce(&Error) -> Option<&'static str>) -> Self {
         Self { field: blame(&error).map(String::from), error }

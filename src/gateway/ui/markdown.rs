@@ -2,10 +2,11 @@
 
 use std::sync::LazyLock;
 
-use pulldown_cmark::{Alignment, CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
+use percent_encoding::percent_decode_str;
+use pulldown_cmark::{Alignment, CodeBlockKind, Event, LinkType, Options, Parser, Tag, TagEnd};
 
 use super::highlight::{self, CLASSES};
-use super::show::escaped;
+use super::show::{encoded, escaped};
 
 /// The sanitizer's time grows with the square of the depth.
 const MAX_DEPTH: usize = 100;
@@ -21,12 +22,12 @@ static SANITIZER: LazyLock<ammonia::Builder> = LazyLock::new(|| {
         .set_tag_attribute_value("button", "class", "copy-code")
         .set_tag_attribute_value("pre", "tabindex", "0")
         .set_tag_attribute_value("table", "tabindex", "0")
-        .set_tag_attribute_value("a", "target", "_blank")
-        .url_relative(ammonia::UrlRelative::Deny);
+        .set_tag_attribute_value("a", "target", "_blank");
     sanitizer
 });
 
-pub fn render(markdown: &str) -> String {
+/// A link to a path leads under `files`, the address of the working directory.
+pub fn render(markdown: &str, files: &str) -> String {
     let mut depth = 0;
     let shallow = |event: &Event| {
         depth += usize::from(matches!(event, Event::Start(_)));
@@ -77,7 +78,11 @@ pub fn render(markdown: &str) -> String {
             Event::Html(text) | Event::InlineHtml(text) => Event::Text(text),
             Event::Start(Tag::HtmlBlock) => Event::Start(Tag::Paragraph),
             Event::End(TagEnd::HtmlBlock) => Event::End(TagEnd::Paragraph),
-            Event::Start(Tag::Image { link_type, dest_url, title, id }) => {
+            Event::Start(
+                Tag::Link { link_type, dest_url, title, id } | Tag::Image { link_type, dest_url, title, id },
+            ) => {
+                let dest_url =
+                    if link_type == LinkType::Email { dest_url } else { destination(&dest_url, files).into() };
                 Event::Start(Tag::Link { link_type, dest_url, title, id })
             }
             Event::End(TagEnd::Image) => Event::End(TagEnd::Link),
@@ -87,6 +92,24 @@ pub fn render(markdown: &str) -> String {
     let mut html = String::new();
     pulldown_cmark::html::push_html(&mut html, events);
     SANITIZER.clean(&html).to_string()
+}
+
+/// Where a link leads. No relative address is left as it was written, since it would be one of the gateway's own.
+fn destination(written: &str, files: &str) -> String {
+    let path = written.strip_prefix("file://").unwrap_or(written).split(['#', '?']).next().unwrap_or_default();
+    // Models point at a line, as in `main.rs:12`.
+    let is_line = |line: &str| line.split([':', '-']).all(|number| number.parse::<u32>().is_ok());
+    let path =
+        path.split_once(':').filter(|(file, line)| file.contains('.') && is_line(line)).map_or(path, |(file, _)| file);
+    match url::Url::parse(path) {
+        // The sanitizer takes the address off a link with this scheme.
+        _ if path.is_empty() => "about:blank".into(),
+        _ if written.starts_with("//") => format!("https:{written}"),
+        Err(url::ParseError::RelativeUrlWithoutBase) => {
+            format!("{files}{}", encoded(percent_decode_str(path).decode_utf8_lossy()))
+        }
+        _ => written.into(),
+    }
 }
 
 /// How much of a text that is still being written can no longer change: all but its last block of whole lines.
@@ -108,6 +131,10 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    fn render(markdown: &str) -> String {
+        super::render(markdown, "files/")
+    }
 
     #[test]
     fn markup_stays_text_and_nothing_loads() {

@@ -11,12 +11,13 @@ use super::show;
 use crate::error::{Code, Error, Result};
 use crate::gateway::App;
 use crate::manage::models::{self, ProfileView};
+use crate::manage::{Replacing, version};
 use crate::plugins::check_name;
 use crate::redact::HIDDEN;
 use crate::secrets::names_in;
 use crate::settings::models::{Kind, Prices, Profile, Source};
 use crate::settings::presets::{self, Preset};
-use crate::text::spelling;
+use crate::text::{self, spelling};
 
 const KINDS: [(&str, &str); 4] = [
     ("openai-compatible", "OpenAI-compatible (Chat Completions)"),
@@ -110,7 +111,13 @@ async fn edit(v: Visit) -> Shown {
     let own = own.ok_or_else(|| Error::not_found(format_args!("you have no provider `{name}`")))?;
     let others: Vec<String> = others.into_iter().map(|view| view.name).collect();
     let form = form(&v, &name, false, None, &own.profile, &others);
+    let form = form.replacing(Replacing::Version(version(&written(own))));
     v.page(Heading::new(&name, "").under("providers", "Providers"), form.html()).await
+}
+
+/// All that the form shows of a profile.
+fn written(view: &ProfileView) -> String {
+    text::to_value(&view.profile).to_string()
 }
 
 fn form(v: &Visit, name: &str, is_new: bool, preset: Option<&Preset>, profile: &Profile, others: &[String]) -> Form {
@@ -155,8 +162,7 @@ fn form(v: &Visit, name: &str, is_new: bool, preset: Option<&Preset>, profile: &
         put(Field::number(key, label).maybe(price), true);
     }
     let form = Form::new(v, "providers/save", "Test and save").button("untested", "Save without testing");
-    let form =
-        form.button("models", "List models").hidden("new", is_new).group("", "", usual).folded("Advanced", finer);
+    let form = form.button("models", "List models").group("", "", usual).folded("Advanced", finer);
     if is_new { form } else { form.hidden("name", name) }
 }
 
@@ -206,10 +212,10 @@ async fn read(v: &Visit, name: &str, input: &Input) -> Result<Profile, Refusal> 
 async fn save(v: Visit, input: Input) -> Answer {
     let (name, engine) = (input.text("name"), &v.app.engine);
     check_name("profile", name).beside("name")?;
-    let existing = v.services().models().await?.profiles;
-    if input.is_on("new") && existing.contains_key(name) {
-        return Err(Code::AlreadyExists.error(format_args!("there is already a provider `{name}`"))).beside("name");
-    }
+    let existing = models::list(v.services()).await?;
+    let now = existing.iter().find(|view| view.name == name).map(written);
+    let unchanged = input.replacing().check(&format!("the provider `{name}`"), now.as_deref().map(str::as_bytes));
+    unchanged.map_err(Refusal::of_new)?;
     let profile = read(&v, name, &input).await?;
     let refuse = |error: Error| {
         let cause = error.message.split_once(&format!("`profiles.{name}`: ")).map(|(_, cause)| cause.to_owned());

@@ -12,7 +12,7 @@ use super::{levels, show};
 use crate::error::Result;
 use crate::gateway::App;
 use crate::manage::config::{self, ConfigView};
-use crate::manage::secrets;
+use crate::manage::{Replacing, secrets};
 use crate::plugins::agents;
 use crate::redact::Secret;
 use crate::secrets::check_name;
@@ -102,6 +102,7 @@ pub fn routes() -> Router<App> {
         .route("/settings/tools", get(tools))
         .route("/settings/web", get(web))
         .route("/settings/search", get(search))
+        .route("/settings/file", get(edit_file).post(save_file))
         .route("/settings/secrets", get(list_secrets).post(set_secret))
         .route("/settings/secrets/remove", post(remove_secret))
 }
@@ -113,6 +114,7 @@ fn heading() -> Heading {
         ("settings/web", "Web tools"),
         ("settings/search", "Web search"),
         ("settings/secrets", "Secrets"),
+        ("settings/file", "As YAML"),
     ];
     Heading { tabs, ..Heading::new("Settings", "They hold for every agent, and take effect at once.") }
 }
@@ -239,6 +241,21 @@ async fn save(v: Visit, input: Input) -> Answer {
     }
     changes.retain(|(key, value)| keys::get(&now.view.config, key) != value.as_ref());
     config::set_many(v.services(), v.actor, &changes).await?;
+    Ok(Done::saying("Saved."))
+}
+
+/// This page opens even when the file does not load.
+async fn edit_file(v: Visit) -> Shown {
+    let file = config::show_text(v.services()).await?;
+    let field = Field::area("yaml", "config.yaml", 24).value(&file.yaml).code();
+    let field = field.help("A mark such as `[hidden 1]` stands for a key in the file. Leave it to keep that key.");
+    let form = Form::new(&v, "settings/file", "Save").replacing(Replacing::Version(file.version));
+    let mistake = file.error.map(|error| error.to_string()).unwrap_or_default();
+    v.page(heading(), form.line_ends_of(&file.yaml).group("", mistake, [field]).html()).await
+}
+
+async fn save_file(v: Visit, input: Input) -> Answer {
+    config::replace_text(v.services(), v.actor, &input.file("yaml"), &input.replacing()).await.beside("yaml")?;
     Ok(Done::saying("Saved."))
 }
 

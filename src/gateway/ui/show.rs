@@ -71,6 +71,11 @@ pub fn encoded(text: impl Display) -> String {
     utf8_percent_encode(&text.to_string(), RESERVED).to_string()
 }
 
+/// The API's address for a session's working directory, with its trailing slash.
+pub fn files(base: &str, session: uuid::Uuid) -> String {
+    format!("{base}api/sessions/{session}/files/")
+}
+
 /// A unified diff, a line to an element.
 pub fn diff(diff: &str) -> Safe<String> {
     let line = |line: &str| {

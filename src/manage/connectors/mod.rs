@@ -1,7 +1,7 @@
 //! Adding, removing and inspecting connectors.
 
 mod import;
-mod keys;
+pub(super) mod keys;
 
 use futures_util::{StreamExt, stream};
 use serde::Serialize;

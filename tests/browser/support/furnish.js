@@ -72,7 +72,7 @@ export async function furnish(install) {
   const plain = `agents agents/new agents/edit?name=triage agents/file?name=starter providers providers/new?preset=anthropic
     providers/edit?name=laptop connectors connectors/new?from=github connectors/paste dashboard/ dashboard/clients
     dashboard/credentials dashboard/activity usage usage/audit settings settings/tools settings/web settings/search
-    settings/secrets library library/skills/new library/skills/edit?name=verify-and-debug library/plugins
+    settings/secrets settings/file library library/skills/new library/skills/edit?name=verify-and-debug library/plugins
     library/plugins/show?name=auto-sde library/plugins/install library/plugins/registries library/pipelines
     library/pipelines/edit library/pipelines/run?name=code-review library/memory library/memory/edit?name=global
     sessions login oauth/callback?state=unknown`.split(/\s+/);

@@ -98,6 +98,12 @@ macro_rules! on_each_database {
 
             #[tokio::test]
             #[ignore = "needs the database"]
+            async fn of_several_installs_at_once_one_succeeds() {
+                crate::plugins::installs::installs_at_once_admit_one(&$database.home("a").await).await;
+            }
+
+            #[tokio::test]
+            #[ignore = "needs the database"]
             async fn a_run_goes_on_in_another_process() {
                 crate::plugins::pipelines::a_run_that_waits_goes_on_elsewhere(&$database.home("a").await).await;
             }

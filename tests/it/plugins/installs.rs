@@ -174,6 +174,30 @@ async fn a_killed_update_leaves_one_whole_version() {
     killed_updates_leave_one_whole_version(&Home::new().await).await;
 }
 
+/// One of them succeeds, and the plugin's files and its source are both that one's.
+pub async fn installs_at_once_admit_one(home: &Home) {
+    let versions = ["1", "2", "3", "4"];
+    for version in versions {
+        home.write(&format!("work/v{version}/plugin.yaml"), format!("{{name: p, version: {version}}}"));
+        (0..20).for_each(|n| home.write(&format!("work/v{version}/skills/s{n}/SKILL.md"), skill(version, "")));
+    }
+    let install = async |version: &str| home.run(&format!("plugins install ./v{version}"), "").await;
+    let ran = futures_util::future::join_all(versions.map(|version| install(version))).await;
+    let (won, lost): (Vec<_>, Vec<_>) = versions.into_iter().zip(ran).partition(|(_, ran)| ran.code == 0);
+    lost.iter().for_each(|(_, ran)| assert_has(&ran.stderr, "`p` is already installed"));
+    assert_eq!(won.len(), 1);
+    let (shown, version) = (home.json("plugins show p").await, won[0].0);
+    assert_eq!(
+        json!([shown["version"], shown["source"]]),
+        json!([version, home.text_path(&format!("work/v{version}"))])
+    );
+}
+
+#[tokio::test]
+async fn of_several_installs_at_once_one_succeeds() {
+    installs_at_once_admit_one(&Home::new().await).await;
+}
+
 #[tokio::test]
 async fn a_hosted_user_installs_only_from_their_workspace() {
     let home = Home::hosted("a").await.with("MUAZ_STORE", "memory");

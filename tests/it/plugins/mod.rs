@@ -3,6 +3,7 @@
 mod built_ins;
 #[cfg(all(feature = "mongodb", feature = "dynamodb", feature = "kms"))]
 mod databases;
+mod edits;
 mod installs;
 mod pipelines;
 mod registries;

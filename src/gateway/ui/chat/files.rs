@@ -44,7 +44,7 @@ pub async fn list(v: Visit, Path(session): Path<InSession>) -> Shown {
     let mut entries = blocking(move || workspace.list(&path)).await?;
     entries.sort_by_key(|entry| entry.kind != EntryKind::Directory);
     let unlisted = entries.drain(entries.len().min(MAX_LISTED)..).count();
-    let api = format!("{}api/sessions/{id}/files/", Links::below(&v, id).base);
+    let api = Links::below(&v, id).files();
     Ok(Html(render(&Listing { api, dir, entries, unlisted })?))
 }
 

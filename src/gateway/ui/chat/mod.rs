@@ -116,7 +116,13 @@ async fn start(v: Visit) -> Shown {
         directories.extend(inside.take(LISTED).map(|entry| root.join(entry.name)));
     }
     let agent = v.query("agent").or(settings.ok().map(|settings| settings.default_agent.clone())).unwrap_or_default();
-    let agents = agents?.into_iter().filter(|agent| agent.error.is_none()).collect();
+    let agents: Vec<Summary> = agents?.into_iter().filter(|agent| agent.error.is_none()).collect();
+    // The list has each by its name or by its address, and otherwise falls to its first.
+    let (agent, problem) = match Agent::load(services, &agent).await {
+        Ok(loaded) if agents.iter().any(|own| own.name == loaded.address) => (loaded.address, problem),
+        Ok(loaded) => (loaded.name, problem),
+        Err(error) => (agent, problem.or(Some(error))),
+    };
     v.frame("New chat", None, render(&Start { v: &v, agents, agent, directories, problem })?).await
 }
 

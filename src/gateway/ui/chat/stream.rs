@@ -83,7 +83,7 @@ impl Painter {
         self.pause = Duration::ZERO;
         if writing {
             let settled: String = self.open.drain(..markdown::settled(&self.open)).collect();
-            let [settled, open] = [&settled, &self.open].map(|text| markdown::render(text));
+            let [settled, open] = [&settled, &self.open].map(|text| markdown::render(text, &self.links.files()));
             self.pause = FRAME.max(Duration::from_millis((open.len() / BYTES_PER_MILLISECOND).min(1000) as u64));
             let data = json!({"settled": settled, "open": open, "reasoning": reasoning});
             chunk.extend(reply::event(None, Some("draft"), &data));

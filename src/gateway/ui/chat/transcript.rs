@@ -89,6 +89,10 @@ impl Links {
     pub fn below(v: &Visit, session: uuid::Uuid) -> Self {
         Self { base: v.base.strip_prefix("../").unwrap_or(&v.base).into(), session }
     }
+
+    pub fn files(&self) -> String {
+        show::files(&self.base, self.session)
+    }
 }
 
 impl Transcript {
@@ -195,7 +199,7 @@ impl Transcript {
 impl Item {
     pub fn html(&self, links: &Links) -> Result<String> {
         let html = match &self.kind {
-            Kind::Reply { text, .. } | Kind::Summary(text) => markdown::render(text),
+            Kind::Reply { text, .. } | Kind::Summary(text) => markdown::render(text, &links.files()),
             _ => String::new(),
         };
         render(&Drawn { links, seq: self.seq.unwrap_or(0), kind: &self.kind, html })

@@ -5,15 +5,16 @@ use std::path::PathBuf;
 use askama::Template;
 use axum::Router;
 use axum::routing::{get, post};
-use uuid::Uuid;
 
 use crate::agent::{Caller, Progress, RunView};
-use crate::error::{Error, Result, blocking};
+use crate::error::{Error, blocking};
 use crate::gateway::App;
+use crate::gateway::request::run_id;
 use crate::gateway::ui::form::{Field, Form};
 use crate::gateway::ui::input::{Answer, Beside, Done, Input, Refusal};
 use crate::gateway::ui::page::{COPY, Heading, Shown, Visit, render};
 use crate::gateway::ui::{markdown, show};
+use crate::manage::Replacing;
 use crate::manage::authored::{self, FileView};
 use crate::plugins::{Kind, LOCAL, Summary, check_name, pipelines};
 use crate::store::Page;
@@ -83,10 +84,6 @@ fn is_moving(run: &RunView) -> bool {
     run.status == Progress::Running || run.steps.iter().any(|step| step.status == Progress::Running)
 }
 
-fn run_id(text: &str) -> Result<Uuid> {
-    Uuid::try_parse(text).map_err(|_| Error::not_found("there is no such run"))
-}
-
 async fn list(v: Visit) -> Shown {
     let cursor = v.query("cursor");
     let (pipelines, runs) =
@@ -104,19 +101,22 @@ async fn edit(v: Visit) -> Shown {
     let help = "Each step is a chat with its agent. Steps whose `needs` are met run side by side, and the last one's \
                 reply is the result.";
     let name = is_new.then(|| Field::text("name", "Name").required().focused(true));
-    let fields = name.into_iter().chain([Field::area("yaml", "YAML", 18).value(view.yaml).code().help(help)]);
+    let fields = name.into_iter().chain([Field::area("yaml", "YAML", 18).value(&view.yaml).code().help(help)]);
     let form = Form::new(&v, "library/pipelines/edit", "Save").group("", view.error.unwrap_or_default(), fields);
+    let replacing = Replacing::opened(&view.plugin, &view.yaml);
     let (form, heading) = match is_new {
         true => (form, below("New pipeline", "")),
-        false => (form.hidden("name", &view.name), below(&view.name, if is_own { "" } else { COPY })),
+        false => {
+            (form.hidden("name", &view.name).replacing(replacing), below(&view.name, if is_own { "" } else { COPY }))
+        }
     };
-    v.page(heading, form.hidden("own", is_own).html()).await
+    v.page(heading, form.line_ends_of(&view.yaml).html()).await
 }
 
 async fn save(v: Visit, input: Input) -> Answer {
-    let (name, file) = (input.text("name"), input.raw("yaml").unwrap_or_default());
+    let (name, file) = (input.text("name"), input.file("yaml"));
     check_name("pipeline", name).beside("name")?;
-    let saved = authored::save(v.services(), v.actor, Kind::Pipeline, name, file.into(), input.is_on("own")).await;
+    let saved = authored::save(v.services(), v.actor, Kind::Pipeline, name, file, &input.replacing()).await;
     saved.map_err(|error| Refusal::of_new(error).or_beside("yaml"))?;
     Ok(Done::saying(format_args!("Saved `{name}`.")).then("library/pipelines"))
 }
@@ -156,7 +156,8 @@ async fn start(v: Visit, input: Input) -> Answer {
 async fn one(v: Visit) -> Shown {
     let mut run = v.app.engine.show_run(run_id(&v.query("id").unwrap_or_default())?).await?;
     let reply = run.result.take();
-    let result = blocking(move || Ok(reply.map(|reply| markdown::render(&reply)))).await?;
+    let files = run.steps.last().map(|step| show::files(&v.base, step.session)).unwrap_or_default();
+    let result = blocking(move || Ok(reply.map(|reply| markdown::render(&reply, &files)))).await?;
     v.page(below(&run.pipeline, ""), render(&OneRun { v: &v, run, result })).await
 }
 

@@ -10,9 +10,10 @@ use crate::gateway::ui::form::{Field, Form};
 use crate::gateway::ui::input::{Answer, Beside, Done, Input};
 use crate::gateway::ui::page::{Heading, Shown, Visit, render};
 use crate::gateway::ui::show;
-use crate::manage::config;
+use crate::manage::config::{self, ConfigView};
 use crate::manage::installs::{self, Available, Updated};
 use crate::manage::plugins::{self, Change, PluginSummary, PluginView};
+use crate::manage::{Replacing, version};
 use crate::plugins::Origin;
 use crate::settings::yaml;
 
@@ -99,22 +100,30 @@ async fn install(v: Visit, input: Input) -> Answer {
     Ok(Done::saying(format_args!("Installed `{name}`.")).then(page))
 }
 
+fn listed(view: &ConfigView) -> Result<String> {
+    view.effective.get(REGISTRIES).map_or(Ok(String::new()), yaml::render)
+}
+
 async fn registries(v: Visit) -> Shown {
     let view = config::show(v.services()).await?;
     let pin = view.pins.iter().find(|pin| pin.key == REGISTRIES).map(|pin| format!("Pinned by `{}`", pin.source));
+    let listed = listed(&view)?;
     let field = Field::area(REGISTRIES, "Registries", 10)
-        .maybe(view.effective.get(REGISTRIES).map(yaml::render).transpose()?)
+        .value(&listed)
         .placeholder("- name: corp\n  index_url: https://plugins.example.com/index.json\n  trusted_keys: [\"RW…\"]")
         .help("A YAML list. The first that has a name wins. With none, the one inside muaz is used.")
         .locked(pin.is_some())
         .pin(pin.unwrap_or_default());
-    let form = Form::new(&v, "library/plugins/registries", "Save").group("", "", [field.code()]);
+    let form = Form::new(&v, "library/plugins/registries", "Save").replacing(Replacing::Version(version(&listed)));
+    let form = form.group("", "", [field.code()]);
     v.page(below("Registries", "Where plugins, and more of the connector catalog, come from."), form.html()).await
 }
 
 async fn save_registries(v: Visit, input: Input) -> Answer {
     let read = |_| yaml::parse_untyped("the list", input.raw(REGISTRIES).unwrap_or_default().as_bytes());
-    if input.raw(REGISTRIES).is_some() {
+    if input.edited(REGISTRIES).is_some() {
+        let now = listed(&config::show(v.services()).await?)?;
+        input.replacing().check("the list", Some(now.as_bytes())).beside(REGISTRIES)?;
         let list = input.optional(REGISTRIES).map(read).transpose().beside(REGISTRIES)?;
         config::set_many(v.services(), v.actor, &[(REGISTRIES.into(), list)]).await.beside(REGISTRIES)?;
     }

@@ -9,8 +9,9 @@ use crate::gateway::ui::form::{Field, Form};
 use crate::gateway::ui::input::{Answer, Beside, Done, Input, Refusal};
 use crate::gateway::ui::page::{COPY, Heading, Shown, Visit, render};
 use crate::gateway::ui::show;
+use crate::manage::Replacing;
 use crate::manage::skills::{self, SkillSummary};
-use crate::plugins::{LOCAL, check_name};
+use crate::plugins::LOCAL;
 
 #[derive(Template)]
 #[template(path = "library/skills.html")]
@@ -44,9 +45,9 @@ async fn new(v: Visit) -> Shown {
 
 async fn create(v: Visit, input: Input) -> Answer {
     let name = input.text("name");
-    check_name("skill", name).beside("name")?;
+    skills::check_new_name(name).beside("name")?;
     let markdown = skills::template(name, input.text("description"), input.text("instructions"))?;
-    skills::save(v.services(), v.actor, name, markdown, false).await.map_err(Refusal::of_new)?;
+    skills::save(v.services(), v.actor, name, markdown, &Replacing::Nothing).await.map_err(Refusal::of_new)?;
     Ok(Done::saying(format_args!("Saved `{name}`. Give it to an agent under Agents.")).then("library"))
 }
 
@@ -58,15 +59,16 @@ async fn edit(v: Visit) -> Shown {
         "project" => ("This one is a file of the working directory, so change it there.", true),
         _ => (COPY, false),
     };
-    let field = Field::area("markdown", "SKILL.md", 22).value(view.markdown).code().locked(locked);
+    let field = Field::area("markdown", "SKILL.md", 22).value(&view.markdown).code().locked(locked);
     let form = Form::new(&v, "library/skills/edit", "Save").hidden("name", &name);
+    let form = form.replacing(Replacing::opened(&source, &view.markdown)).line_ends_of(&view.markdown);
     let form = form.group("", error.unwrap_or_default(), [field]);
     v.page(Heading::new(name, lead).under("library", "Skills"), form.html()).await
 }
 
 async fn save(v: Visit, input: Input) -> Answer {
-    let (name, markdown) = (input.text("name"), input.raw("markdown").unwrap_or_default());
-    skills::save(v.services(), v.actor, name, markdown.into(), true).await.beside("markdown")?;
+    let (name, markdown) = (input.text("name"), input.file("markdown"));
+    skills::save(v.services(), v.actor, name, markdown, &input.replacing()).await.beside("markdown")?;
     Ok(Done::saying(format_args!("Saved `{name}`.")).then("library"))
 }
 
