@@ -202,7 +202,7 @@ async fn import(v: Visit, input: Input) -> Answer {
     let report =
         connectors::import(&v.app.engine.connectors, v.actor, "the config", text, Literals::MoveToSecrets).await;
     let report = report.map_err(|error| Refusal::blaming(error, |_| Some("text")))?;
-    Ok(match report.skipped.is_empty() {
+    Ok(match report.skipped.is_empty() && report.notes.is_empty() {
         true => {
             Done::saying(format_args!("Added {}.", show::counted(report.added.len(), "connector"))).then("connectors")
         }
