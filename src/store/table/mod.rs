@@ -15,6 +15,7 @@
 
 #[cfg(feature = "dynamodb")]
 pub mod dynamodb;
+mod limited;
 pub mod memory;
 #[cfg(feature = "mongodb")]
 pub mod mongodb;
@@ -27,6 +28,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 
+use self::limited::Limited;
 use self::ports::Prefixed;
 use self::rows::Rows;
 use super::Backend;
@@ -35,8 +37,9 @@ use crate::deployment::Scope;
 use crate::error::Result;
 
 /// How long one operation on a database may take, retries included.
-#[cfg(any(feature = "mongodb", feature = "dynamodb"))]
 const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
+/// How many may be under way. Each running turn asks twice a second whether it is to be cancelled.
+const AT_ONCE: u32 = 64;
 
 /// All that a gateway's callers are told of a database's failure.
 #[cfg(any(feature = "mongodb", feature = "dynamodb"))]
@@ -127,7 +130,7 @@ pub fn scope_record_key() -> String {
 }
 
 pub(super) fn open(table: Arc<dyn Table>) -> Backend {
-    let rows = Rows(table);
+    let rows = Rows(Arc::new(Limited::new(table)));
     let prefixed = |prefix| Arc::new(Prefixed { rows: rows.clone(), prefix });
     Backend {
         documents: prefixed(DOCUMENTS),

@@ -16,7 +16,7 @@ use mongodb::options::{
 };
 use mongodb::{Client, Collection, IndexModel};
 
-use super::{Database, Expect, OUTAGE, Range, Row, TIMEOUT, Table};
+use super::{AT_ONCE, Database, Expect, OUTAGE, Range, Row, TIMEOUT, Table};
 use crate::deployment::Scope;
 use crate::error::{Code, Error, Result, lock};
 use crate::redact::Secret;
@@ -82,6 +82,9 @@ impl Mongo {
         if rests {
             // Streaming takes a second connection to each server.
             options.server_monitoring_mode.get_or_insert(ServerMonitoringMode::Poll);
+        } else {
+            // The default of ten is all that 1,000 running turns' polls take, of a server 5 ms away.
+            options.max_pool_size.get_or_insert(AT_ONCE);
         }
 
         let name = options.default_database.clone().unwrap_or_else(|| "muaz".into());
