@@ -1,10 +1,13 @@
 //! Many processes over one real database.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use axum::response::IntoResponse;
 use futures_util::future::join_all;
+use muaz::deployment::{Deployment, Role};
+use muaz::services::Services;
 use rustix::process::Signal;
 use tokio_util::sync::CancellationToken;
 
@@ -32,6 +35,7 @@ on_both!(
     processes_share_sessions_approvals_and_cancel,
     a_process_paused_past_its_lease_writes_nothing,
     a_large_result_is_identical_after_a_restart,
+    chunks_that_a_killed_writer_left_are_cleared_up,
     secrets_are_sealed_to_their_scope,
     a_rotation_killed_halfway_loses_no_secret,
     a_purge_in_the_middle_of_a_turn_leaves_no_row,
@@ -113,6 +117,38 @@ async fn a_large_result_is_identical_after_a_restart(database: Database, home: H
             .iter()
             .all(|row| ["doc/", "audit/", "usage/"].iter().any(|kept| row.key.starts_with(kept)))
     );
+}
+
+async fn chunks_that_a_killed_writer_left_are_cleared_up(database: Database, home: Home) {
+    let deployment = Deployment::read(home.env.clone().into_iter().collect(), None, Role::Command).unwrap();
+    let store = Services::connect(deployment).await.unwrap().0.store.clone();
+    for fill in [b'a', b'b'] {
+        store.documents.put("state/big", &vec![fill; 400_000]).await.unwrap();
+    }
+    let keys = async || Vec::from_iter(database.dump(&home).await.into_iter().map(|row| row.key));
+    let head = database.dump(&home).await.into_iter().find(|row| row.key == "doc/state/big").unwrap();
+    let mut kept = keys().await;
+    assert_eq!(kept.iter().filter(|key| !key.starts_with("doc/")).count(), 2, "{kept:?}");
+
+    let plant = async |key: String, data: String| {
+        database.plant(&home, Raw { key: key.clone(), data, chunks: 0, ..head.clone() }).await;
+        key
+    };
+    let note = |hours_ago: u64| {
+        let at = (jiff::Timestamp::now().as_second() as u64 - hours_ago * 3600) * 1000;
+        format!("loose/{}", uuid::Builder::from_unix_timestamp_millis(at, &[0; 10]).into_uuid())
+    };
+    // One was killed before it wrote its row, one after, and one is still writing.
+    plant(note(2), "doc/state/big\tkilled".into()).await;
+    plant("chunk/doc/state/big\tkilled/0000".into(), "x".into()).await;
+    plant(note(3), format!("doc/state/big\t{}", head.version)).await;
+    kept.push(plant(note(0), "doc/state/big\tlive".into()).await);
+    kept.push(plant("chunk/doc/state/big\tlive/0000".into(), "x".into()).await);
+
+    let _gateway = home.gateway().await;
+    eventually("the gateway clears up", async || keys().await.len() <= kept.len()).await;
+    assert_eq!(BTreeSet::from_iter(keys().await), BTreeSet::from_iter(kept));
+    assert_eq!(store.documents.get("state/big").await.unwrap().unwrap().bytes, vec![b'b'; 400_000]);
 }
 
 async fn secrets_are_sealed_to_their_scope(database: Database, home: Home) {

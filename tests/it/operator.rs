@@ -198,3 +198,17 @@ async fn what_format_1_stored_still_opens() {
     imported.ok(&format!("import '{samples}/export.jsonl'")).await;
     check_sample(&imported).await;
 }
+
+#[tokio::test]
+async fn a_scope_whose_own_record_is_damaged_is_named_and_can_be_purged() {
+    let home = Home::new().await;
+    let damaged = home.with("MUAZ_SCOPE", "damaged");
+    damaged.ok("config set retention_days 9").await;
+    damaged.write("state.scopes/damaged/store.json", "{");
+    assert_has(home.fails("scopes list").await, "damaged: the store's store.json is damaged");
+    assert_eq!(damaged.json("purge-scope --yes").await["documents"], 1);
+    assert_lacks(home.ok("scopes list").await, "damaged");
+
+    damaged.write("state.scopes/damaged/store.json", r#"{"format": 99}"#);
+    assert_has(damaged.fails("purge-scope --yes").await, "format 99");
+}

@@ -93,6 +93,7 @@ async fn documents_hold_any_bytes_under_any_name(site: Site) {
     assert_eq!(documents.list("").await.unwrap(), paths);
     assert_eq!(documents.list("memory/a").await.unwrap(), paths[..4]);
     assert_eq!(documents.list("memory/a-dir/").await.unwrap(), [paths[2]]);
+    assert_eq!(documents.tree("memory/a-dir").await.unwrap(), muaz::store::Tree::from([("é/😀".into(), "x".into())]));
 
     let seen = documents.get("plugins.yaml").await.unwrap();
     documents.put("plugins.yaml", b"newer").await.unwrap();
@@ -283,4 +284,30 @@ async fn scopes_never_meet(site: Site) {
         assert_eq!(store.journal.page::<Value>(Stream::Audit, None, 9).await.unwrap().items[0].body["who"], name);
     }
     assert!(site.scopes().await.unwrap().iter().map(|found| &found.scope).eq(kept.iter().map(|(_, scope)| *scope)));
+}
+
+#[tokio::test]
+async fn deleting_in_any_order_leaves_an_index_that_is_json_and_has_no_trace() {
+    let mut runner = proptest::test_runner::TestRunner::deterministic();
+    for _ in 0..8 {
+        let home = Home::empty().await;
+        let (store, mut ids) = (open(&site(&home).await, "local"), Vec::new());
+        for _ in 0..5 {
+            let id = new_session(&store, Uuid::new_v4(), "x").await;
+            store.sessions.rename(id, format!("title of {id}")).await.unwrap();
+            ids.insert(0, id);
+        }
+        for gone in proptest::strategy::Just(ids.clone()).prop_shuffle().new_tree(&mut runner).unwrap().current() {
+            store.sessions.delete(gone).await.unwrap();
+            ids.retain(|id| *id != gone);
+            assert_lacks(home.dump("state"), &gone.to_string());
+            if !ids.is_empty() {
+                serde_json::from_str::<Value>(&home.read("state/sessions/index.json")).unwrap();
+            }
+            assert_eq!(store.sessions.list(None, 9).await.unwrap().map(|info| info.id).items, ids);
+        }
+        let last = new_session(&store, Uuid::new_v4(), "x").await;
+        let index: Value = serde_json::from_str(&home.read("state/sessions/index.json")).unwrap();
+        assert_eq!(index["sessions"][0]["id"], last.to_string());
+    }
 }
