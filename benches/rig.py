@@ -46,10 +46,14 @@ class Gateway:
         self.port, self.pid, self.start_ms = port, pid, start_ms
 
     def request(self, method: str, path: str, body: object = None) -> bytes:
-        content = None if body is None else json.dumps(body)
-        self.connection.request(method, path, content, HEADERS)
-        response = self.connection.getresponse()
-        answer = response.read()
+        content = body if body is None or isinstance(body, bytes) else json.dumps(body)
+        try:
+            self.connection.request(method, path, content, HEADERS)
+            response = self.connection.getresponse()
+            answer = response.read()
+        except OSError:
+            self.connection.close()
+            raise
         assert response.status < 300, answer
         return answer
 
@@ -63,6 +67,8 @@ class Gateway:
 
 
 class Install:
+    model_url = ""
+
     def __init__(self, binary: Path, root: Path, variables: Mapping[str, str]) -> None:
         self.binary, self.root, self.work = binary.resolve(), root, root / "work"
         self.variables = {"PATH": "/usr/bin:/bin", "HOME": str(root), "MUAZ_GATEWAY_TOKEN": TOKEN, **variables}
@@ -72,6 +78,10 @@ class Install:
     def run(self, *arguments: str) -> None:
         command = [str(self.binary), *arguments]
         subprocess.run(command, env=self.variables, cwd=self.work, input=b"", capture_output=True, check=True)
+
+    def set_model(self, url: str, *options: str) -> None:
+        self.model_url = url
+        self.run("models", "set", "m", "--type", "openai-compatible", "--model", "m", "--base-url", url, *options)
 
     @contextmanager
     def gateway(self) -> Iterator[Gateway]:
@@ -91,12 +101,13 @@ class Install:
 @contextmanager
 def install(binary: Path, variables: Mapping[str, str] = {}) -> Iterator[Install]:
     with tempfile.TemporaryDirectory() as root, ThreadingHTTPServer(("127.0.0.1", 0), Model) as model:
-        threading.Thread(target=model.serve_forever, daemon=True).start()
+        threading.Thread(target=model.serve_forever, args=(0.05,), daemon=True).start()
         made = Install(binary, Path(root), variables)
-        url = f"http://127.0.0.1:{model.server_port}"
-        made.run("models", "set", "m", "--type", "openai-compatible", "--model", "m", "--base-url", url)
-        yield made
-        model.shutdown()
+        try:
+            made.set_model(f"http://127.0.0.1:{model.server_port}")
+            yield made
+        finally:
+            model.shutdown()
 
 
 def create_table(address: str, name: str) -> None:

@@ -1,6 +1,6 @@
 // The browser UI: what its first page weighs, and how a long session opens and streams.
 //
-// scripts/with-browser MUAZ node benches/ui.js
+// scripts/bench MUAZ browser
 
 import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
