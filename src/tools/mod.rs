@@ -4,13 +4,13 @@
 
 mod access;
 mod call;
-mod command_line;
+pub mod command_line;
 mod connector;
 mod custom;
-mod edit;
+pub mod edit;
 mod finding;
 mod grant;
-mod html;
+pub mod html;
 pub mod memory;
 mod read;
 mod search;

@@ -5,6 +5,7 @@
 mod files;
 mod names;
 mod streams;
+mod texts;
 
 use std::time::{Duration, Instant};
 

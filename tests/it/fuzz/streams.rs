@@ -121,7 +121,6 @@ fn interleaved_calls_keep_their_own_arguments() {
 fn a_log_gives_every_intact_line_and_takes_the_next() {
     let runtime = runtime();
     let home = runtime.block_on(Home::empty());
-    let services = runtime.block_on(services(&home));
     let padding = prop_oneof![9 => 0..50usize, 1 => 32_000..34_000usize];
     let line = (padding, prop::option::weighted(0.3, any::<Index>()), 0..3usize);
     check(60, (prop::collection::vec(line, 0..12), any::<bool>(), 1..6usize), |(lines, ended, page)| {
@@ -135,6 +134,8 @@ fn a_log_gives_every_intact_line_and_takes_the_next() {
             intact.extend(torn.is_none().then_some(entry));
         }
         home.write("state/audit/audit.jsonl", &log[..log.len().saturating_sub(usize::from(!ended))]);
+        // A new process, as after a crash.
+        let services = runtime.block_on(services(&home));
         let (journal, next) = (&services.store.journal, [Entry::now(json!({"next": true}))]);
         runtime.block_on(journal.append(Stream::Audit, &next)).unwrap();
         let (mut read, mut cursor) = (Vec::new(), None::<String>);
