@@ -95,7 +95,7 @@ impl<'a> Reader<'a> {
         if self.environment.get(name).is_some() {
             return self.check(name, Err(format!("set this or {file_name}, not both")));
         }
-        let read = std::fs::read(&file).map_err(|error| format!("cannot read {}: {error}", file.display()));
+        let read = text::read_small(&file).map_err(|error| format!("cannot read {}: {error}", file.display()));
         self.secret_files.push(file);
         let bytes = self.check(&file_name, read)?;
         match text::decode(&bytes).trim() {

@@ -219,7 +219,9 @@ impl<'a> Reader<'a> {
     fn line_at(&mut self, start: u64) -> Result<Line> {
         let (file, mut bytes) = (self.file, Vec::new());
         self.lines.seek_relative(start.wrapping_sub(self.offset).cast_signed()).at("read", file)?;
-        self.offset = start + self.lines.read_until(b'\n', &mut bytes).at("read", file)? as u64;
+        // The first line is short, and some other large file may have no line end at all.
+        let mut line = std::io::Read::take(&mut self.lines, if start == 0 { 4096 } else { u64::MAX });
+        self.offset = start + line.read_until(b'\n', &mut bytes).at("read", file)? as u64;
         serde_json::from_slice(&bytes).map_err(|_| {
             Error::invalid(format_args!(
                 "{} is damaged or cut short at byte {start}, so nothing was imported",

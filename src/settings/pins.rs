@@ -1,5 +1,6 @@
 //! What a deployment fixes, which its users may tighten and never loosen.
 
+use std::collections::HashSet;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
@@ -274,7 +275,8 @@ fn read(deployment: &Deployment) -> Result<(Values, Vec<Pin>)> {
     let mut listed = Vec::new();
     if let Some(path) = &sources.file {
         let name = path.display().to_string();
-        let bytes = std::fs::read(path).at("read", path).map_err(|error| invalid(error.within("MUAZ_CONFIG_FILE")))?;
+        let bytes =
+            text::read_small(path).at("read", path).map_err(|error| invalid(error.within("MUAZ_CONFIG_FILE")))?;
         yaml::parse::<Values>(&name, &bytes).map_err(|error| invalid(error.within("MUAZ_CONFIG_FILE")))?;
         for (key, value) in keys::leaves(&yaml::parse_untyped(&name, &bytes)?) {
             if value.is_null() {
@@ -310,12 +312,9 @@ fn is_several_tools(item: &str) -> bool {
     item.split([' ', ';']).rev().skip(1).any(|word| word.contains('/') || BuiltIn::named(word).is_ok())
 }
 
-fn union<T: Clone + PartialEq>(own: &mut Vec<T>, pinned: &[T]) {
-    for item in pinned {
-        if !own.contains(item) {
-            own.push(item.clone());
-        }
-    }
+fn union<T: Clone + Into<String>>(own: &mut Vec<T>, pinned: &[T]) {
+    let mut seen: HashSet<String> = own.iter().cloned().map(Into::into).collect();
+    own.extend(pinned.iter().filter(|item| seen.insert(T::clone(item).into())).cloned());
 }
 
 fn lower<T: Ord>(own: Option<T>, pinned: Option<T>) -> Option<T> {

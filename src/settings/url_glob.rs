@@ -61,8 +61,12 @@ impl TryFrom<String> for UrlGlob {
     fn try_from(written: String) -> Result<Self, String> {
         let malformed = || format!("`{written}` is not a URL glob such as https://*.example.com/*");
         // Read as one glob, two would match nothing, and a deny list would deny nothing.
-        if written.trim().contains(char::is_whitespace) || written.contains(";http") {
-            return Err(format!("{}; put a comma between two globs, and write a space as %20", malformed()));
+        if written.trim().contains(char::is_whitespace) || [";http", ",http", "*,"].iter().any(|s| written.contains(s))
+        {
+            return Err(format!(
+                "{}; put a comma between two globs, or each after a `- ` of its own, and write a space as %20",
+                malformed()
+            ));
         }
         let (scheme, rest) = written.trim().split_once("://").unwrap_or(("*", written.trim()));
         let (rest, query) = rest.split_once('?').unwrap_or((rest, "*"));
@@ -76,7 +80,9 @@ impl TryFrom<String> for UrlGlob {
         let numeric = |port: &str| !port.is_empty() && port.bytes().all(|byte| byte == b'*' || byte.is_ascii_digit());
         if !(scheme.matches("http") || scheme.matches("https"))
             || !port.is_none_or(numeric)
-            || host.contains(['@', ';', '"', '\''])
+            || host.contains(['@', ';', ',', '"', '\'', '“', '”', '‘', '’'])
+            // No request carries a fragment.
+            || written.contains('#')
         {
             return Err(malformed());
         }

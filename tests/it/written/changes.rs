@@ -10,6 +10,10 @@ async fn a_slip_is_named_with_the_way_out() {
         ("web_tools:\n  user_agent: a: b\n", "config.yaml:2", "holds `: ` in quotes"),
         ("default_agent: @p/a\n", "config.yaml:1", "begins with `@` must be in quotes"),
         ("web_tools:\n\u{a0}\u{a0}https_only: false\n", "config.yaml:2", "line 2 has a no-break space"),
+        ("web_tools:\n  denied_urls:\n  - a.test,b.test\n", "config.yaml:3", "is not a URL glob"),
+        ("web_tools:\n  denied_urls:\n  - a.test/*,b.test/*\n", "config.yaml:3", "a `- ` of its own"),
+        ("web_tools:\n  denied_urls: [“*.a.test”]\n", "config.yaml:2", "is not a URL glob"),
+        ("web_tools:\n  denied_urls: [a.test/page#part]\n", "config.yaml:2", "is not a URL glob"),
         ("budget:\n  daily_tokens: 1,000\n", "config.yaml:2", "in digits alone"),
     ];
     for (yaml, place, advice) in cases {
@@ -87,4 +91,22 @@ async fn an_edit_cannot_grow_a_file_past_the_limit() {
     let edit = json!({"path": "f", "old": "x", "new": "y".repeat(1000), "all": true});
     assert_has(home.gateway().await.tool("edit_file", edit).await.unwrap_err(), "over the limit of 64 MiB");
     assert!(home.read("work/f") == "x".repeat(70_000));
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_path_that_names_something_endless_is_refused() {
+    let home = Home::empty().await;
+    home.write("defaults/.keep", "");
+    std::os::unix::fs::symlink("/dev/zero", home.path("defaults/models.yaml")).unwrap();
+    let cases = [
+        (home.with("MUAZ_CONFIG_FILE", "/dev/zero"), "config show", "over the limit of 1 MiB"),
+        (home.with("MUAZ_MASTER_KEY_FILE", "/dev/zero"), "scope-key", "over the limit of 1 MiB"),
+        (home.with("MUAZ_DEFAULTS_DIR", &home.text_path("defaults")), "models list", "over the limit of 1 MiB"),
+        (home.clone(), "mcp import /dev/zero", "over the limit of"),
+        (home.clone(), "import /dev/zero", "is not a muaz export"),
+    ];
+    for (home, line, cause) in cases {
+        assert_has(home.fails(line).await, cause);
+    }
 }
