@@ -81,6 +81,7 @@ fn bash_reads_a_simple_command_as_the_same_words() {
     });
 }
 
+const FILES: &str = "/files/";
 const MARKUP: &[&str] = &[
     "<script>",
     "<img src=x onerror=a>",
@@ -111,13 +112,14 @@ fn markdown_becomes_only_harmless_elements() {
         "# T\n\n**a** [b](https://a.test \"t\") ![c](https://a.test/p.png) <b onclick=x>d</b>\n\n- [x] e\n  1. f\n",
         "| a | b |\n|:-:|-:|\n| `1` | <https://a.test> |\n\n> q\n\n```html\n<a href=\"x\">y</a>\n```\n[r]: https://a.test\n",
     ];
+    let here = url::Url::parse("https://muaz.test/").unwrap();
     check(200, mutated(&replies, MARKUP), |reply| {
-        let page = Document::fragment(markdown::render(&reply));
+        let page = Document::fragment(markdown::render(&reply, FILES));
         let active = "script, style, img, iframe, svg, form, input, b, [src], [style], [onclick], [onerror]";
         assert!(!page.select(active).exists(), "{}", page.html());
         for link in page.select("a[href]").iter() {
-            let scheme = url::Url::parse(&link.attr("href").unwrap()).unwrap().scheme().to_owned();
-            assert!(!["javascript", "data", "vbscript", "file"].contains(&&*scheme));
+            let Ok(target) = here.join(&link.attr("href").unwrap()) else { continue };
+            assert!(!["javascript", "data", "vbscript", "file"].contains(&target.scheme()));
         }
         assert!(reply.is_char_boundary(markdown::settled(&reply)));
     });
@@ -132,7 +134,7 @@ fn highlighted_code_keeps_its_text() {
     check(300, (language, soup(&tokens, 24)), |(language, code)| {
         // Markdown itself changes these.
         let code = format!("x{}\n", code.replace(['\r', '\0'], ""));
-        let page = Document::fragment(markdown::render(&format!("~~~{language}\n{code}~~~\n")));
+        let page = Document::fragment(markdown::render(&format!("~~~{language}\n{code}~~~\n"), FILES));
         assert_eq!(&*page.select("code").text(), code);
         assert!(!page.select("code :not(span)").exists());
     });

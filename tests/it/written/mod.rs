@@ -281,9 +281,9 @@ async fn a_plugins_settings() {
 
 #[tokio::test]
 async fn a_skill() {
-    let clean = "---\nname: s\ndescription: Use when: tests fail\nallowed-tools:\n  - Read\n---\nThe body\n";
+    let clean = "---\nname: s\ndescription: Use when: tests échouent\nallowed-tools:\n  - Read\n---\nThe body\n";
     let (path, read) = ("state/plugins/local/skills/s/SKILL.md", &["skills list --json"]);
-    let shows = &[r#""description":"Use when: tests fail""#, r#""allowed_tools":"Read""#];
+    let shows = &[r#""description":"Use when: tests échouent""#, r#""allowed_tools":"Read""#];
     let kind = Kind { path, clean, ways: &[SAVED, SPACED, KEYED, FRONT_MATTER], read, shows, ..Kind::default() };
     kind.check(&Home::empty().await).await;
 }
