@@ -18,6 +18,7 @@ mod fuzz;
 mod http;
 #[cfg(target_os = "linux")]
 mod hub;
+mod layers;
 mod mcp_gateway;
 mod network;
 mod openai;
