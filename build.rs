@@ -12,15 +12,16 @@ fn main() {
     }
     println!("cargo::rerun-if-changed=link/hot.ld");
     let hot_code_together = format!("-T{}/link/hot.ld", variable("CARGO_MANIFEST_DIR"));
-    for option in [&hot_code_together, "-Wl,-z,pack-relative-relocs"] {
+    // Moving the executable costs each process a millisecond and 2 MB. `docs/security.md` says how to have it moved.
+    let fixed_address = (!variable("CARGO_ENCODED_RUSTFLAGS").contains("relocation-model")).then_some("-no-pie");
+    for option in [&*hot_code_together].into_iter().chain(fixed_address) {
         if works(option) {
             println!("cargo::rustc-link-arg-bins={option}");
         }
     }
 }
 
-/// Whether a program links with the option, and runs. mold takes no such script, and glibc before 2.36 cannot load
-/// packed relocations.
+/// Whether a program links with the option, and runs. mold, for one, takes no such script.
 fn works(option: &str) -> bool {
     let program = PathBuf::from(variable("OUT_DIR")).join("probe");
     let (source, flags) = (program.with_extension("rs"), variable("CARGO_ENCODED_RUSTFLAGS"));
