@@ -110,10 +110,6 @@ impl Known {
         self.tools.get(key)
     }
 
-    pub fn is_enabled(&self, tool: &Tool) -> bool {
-        tool.enabled
-    }
-
     /// The definition that a tool had when it was enabled.
     pub fn enabled_as(&self, tool: &Tool) -> Option<&Value> {
         self.entries.get(&tool.server)?.memory.enabled.get(&tool.name)

@@ -23,9 +23,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use serde_json::{Map, Value};
 
-pub use self::arguments::Schema;
 use self::connection::Failure;
 pub use self::connection::{CallOptions, Connection};
 pub use self::entry::{Connector, OAuthClient, Transport};
@@ -36,7 +36,7 @@ pub use self::launch::{Terms, admit};
 use self::learning::Attempt;
 use self::oauth::SignIn;
 pub use self::pool::Owner;
-use self::pool::{Busy, Live, Pool, too_slow};
+use self::pool::{Busy, Live, Pool, Slot, too_slow};
 pub use self::runtimes::Runtime;
 use self::stdio::Server;
 pub use self::tool::{Tool, slug};
@@ -75,18 +75,20 @@ impl Connectors {
     }
 
     /// Calls a tool, and gives the server's result as it came. If the call has had to wait for a connection,
-    /// which shows what the server's tools are now, `check` is asked about them first.
+    /// which shows what the server's tools are now, `check` is asked about them first. `arguments` is called while a
+    /// server starts, since the first check of a schema takes a millisecond.
     pub async fn call(
         self: &Arc<Self>,
         owner: &Owner,
         (known, tool): (&Known, &Tool),
-        arguments: Map<String, Value>,
-        terms: &Terms,
+        arguments: impl FnOnce() -> Result<Map<String, Value>>,
+        terms: &Arc<Terms>,
         options: CallOptions,
         check: impl FnOnce(&Known) -> Result<()>,
     ) -> Result<Value> {
         let entry = known.entry(&tool.server)?;
-        let busy = options.stop.run_until_cancelled(self.lease(owner, entry, terms)).await;
+        let lease = options.stop.run_until_cancelled(self.lease(owner, entry, terms));
+        let (busy, arguments) = tokio::try_join!(biased; lease.map(Ok), async { arguments() })?;
         let (busy, waited) =
             busy.ok_or_else(|| named(entry, connection::failed("the call was cancelled before it was sent")))??;
         if waited {
@@ -113,10 +115,29 @@ impl Connectors {
     }
 
     /// Also tells whether it had to wait for the connection.
-    async fn lease(self: &Arc<Self>, owner: &Owner, entry: &Arc<Entry>, terms: &Terms) -> Result<(Busy, bool)> {
-        // Planned anew each time, so that a changed secret or setting takes effect.
-        let plan = Plan::new(&self.services, entry, terms).await.map_err(|error| named(entry, error))?;
+    async fn lease(self: &Arc<Self>, owner: &Owner, entry: &Arc<Entry>, terms: &Arc<Terms>) -> Result<(Busy, bool)> {
         let slot = self.pool.slot(owner, &entry.name);
+        let stands = |live: &&Arc<Live>| live.is_open() && live.is_based_on(entry, terms);
+        if let Some(busy) = slot.try_lock().ok().and_then(|live| live.as_ref().filter(stands).map(Live::busy)) {
+            return Ok((busy, false));
+        }
+        // Boxed, like all that is rare on a call's path: a future is as large as its largest branch, and gets copied.
+        let (busy, waited) = Box::pin(self.lease_by_plan(owner, entry, terms, slot)).await?;
+        if entry.connector.as_ref().is_ok_and(|connector| connector.references().next().is_none()) {
+            *lock(&busy.0.basis) = (Arc::downgrade(entry), Arc::downgrade(terms));
+        }
+        Ok((busy, waited))
+    }
+
+    /// A new plan shows whether a secret or a setting has changed since the connection was made.
+    async fn lease_by_plan(
+        self: &Arc<Self>,
+        owner: &Owner,
+        entry: &Arc<Entry>,
+        terms: &Terms,
+        slot: Slot,
+    ) -> Result<(Busy, bool)> {
+        let plan = Plan::new(&self.services, entry, terms).await.map_err(|error| named(entry, error))?;
         let waited = slot.try_lock().is_err();
         let mut slot = slot.lock().await;
         if let Some(live) = slot.as_ref().filter(|live| live.is_open() && live.digest == plan.digest()) {
@@ -124,18 +145,6 @@ impl Connectors {
         }
         // A call may still be running on it; its server ends when the last one lets go.
         slot.take().inspect(|stale| stale.closed.cancel());
-        // Boxed, like all that is rare on a call's path: a future is as large as its largest branch, and gets copied.
-        let live = Box::pin(self.open_for(owner, entry, plan, terms)).await?;
-        Ok((slot.insert(live).busy(), true))
-    }
-
-    async fn open_for(
-        self: &Arc<Self>,
-        owner: &Owner,
-        entry: &Arc<Entry>,
-        plan: Plan,
-        terms: &Terms,
-    ) -> Result<Arc<Live>> {
         let (idle, process) = (
             Duration::from_secs(terms.settings.mcp_idle_timeout_secs.min(1 << 30)),
             matches!(plan, Plan::Stdio { .. }),
@@ -150,7 +159,7 @@ impl Connectors {
             self.remember(entry, &live, tools).await?;
             self.follow_changes(entry.clone(), live.clone());
         }
-        Ok(live)
+        Ok((slot.insert(live).busy(), true))
     }
 
     /// A new connection, and the tools that it lists.

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::connection::{Connection, Failure, failed};
 use super::stdio::Server;
+use super::{Entry, Terms};
 use crate::error::{Code, Result, lock};
 
 const MAX_PROCESSES: usize = 32;
@@ -29,6 +30,8 @@ pub struct Live {
     /// Of the plan that it was made from.
     pub digest: [u8; 32],
     pub closed: CancellationToken,
+    /// What that plan last came from, if the entry refers to nothing else.
+    pub basis: Mutex<(Weak<Entry>, Weak<Terms>)>,
     /// The calls running, and when the last one ended.
     activity: Mutex<(usize, Instant)>,
 }
@@ -53,12 +56,18 @@ impl Live {
             server,
             digest,
             closed: CancellationToken::new(),
+            basis: Mutex::default(),
             activity: Mutex::new((0, Instant::now())),
         })
     }
 
     pub fn is_open(&self) -> bool {
         !self.closed.is_cancelled() && !self.connection.is_closed()
+    }
+
+    pub fn is_based_on(&self, entry: &Arc<Entry>, terms: &Arc<Terms>) -> bool {
+        let basis = lock(&self.basis);
+        (basis.0.as_ptr(), basis.1.as_ptr()) == (Arc::as_ptr(entry), Arc::as_ptr(terms))
     }
 
     pub fn busy(self: &Arc<Self>) -> Busy {

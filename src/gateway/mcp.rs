@@ -2,11 +2,14 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::{Context, Poll};
 
 use axum::body::Body;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
+use futures_util::future::BoxFuture;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use rmcp::model::{CustomResult, ProtocolVersion, RequestId, RequestMetaObject, ServerJsonRpcMessage, ServerResult};
@@ -21,7 +24,7 @@ use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
 use super::{App, request};
-use crate::connectors::{CallOptions, Schema, Tool};
+use crate::connectors::{CallOptions, Tool};
 use crate::error::{Code, Error, Result, lock};
 use crate::mcp_gateway::clients::Client;
 use crate::mcp_gateway::{Backend, Caller, Handler, reply, the_two_tools};
@@ -41,6 +44,9 @@ struct Endpoint {
     direct: bool,
     called: Option<Arc<Tool>>,
 }
+
+/// Work that goes on in a task if it is dropped, as a call in a session does when its connection is lost.
+struct Lasting<T: Send + 'static>(Option<BoxFuture<'static, T>>);
 
 /// A request's id, a tool's name, and the arguments.
 type PlainCall = (RequestId, String, Map<String, Value>);
@@ -80,7 +86,7 @@ pub async fn serve(app: &App, client: Arc<Client>, direct: bool, request: Reques
     let (endpoint, caller) = (Endpoint { app: app.clone(), direct, called: None }, Caller { client, session });
     let envelope: Envelope = serde_json::from_slice(&body).unwrap_or_default();
     match envelope.plain_call(&head.headers).filter(|_| caller.session.is_some()) {
-        Some(call) => endpoint.answer(caller, call, head.headers).await,
+        Some(call) => Ok(endpoint.answer(caller, call, head.headers).await),
         None => {
             let Envelope { method, params: Params { request_id, name, .. }, .. } = envelope;
             let method = method.into_owned();
@@ -119,12 +125,7 @@ impl Envelope<'_> {
 }
 
 impl Endpoint {
-    async fn answer(
-        self,
-        caller: Caller,
-        (id, name, arguments): PlainCall,
-        mut headers: HeaderMap,
-    ) -> Result<Response> {
+    async fn answer(self, caller: Caller, (id, name, arguments): PlainCall, mut headers: HeaderMap) -> Response {
         let call = async move {
             let outcome = self.run(&caller, &id, &name, arguments, CallOptions::default()).await;
             text::to_json(&match for_a_session(outcome) {
@@ -132,14 +133,13 @@ impl Endpoint {
                 Err(error) => ServerJsonRpcMessage::error(error, Some(id)),
             })
         };
-        // A task of its own, since in a session it outlives its connection.
-        let body = tokio::spawn(telemetry::carry(Box::pin(call))).await.map_err(|error| Code::Internal.error(error))?;
+        let body = Lasting(Some(Box::pin(call))).await;
         // The request's map has room for the response's headers.
         headers.clear();
         headers.insert(CONTENT_TYPE, const { HeaderValue::from_static(JSON_MIME_TYPE) });
         let mut response = Response::new(Body::from(body));
         *response.headers_mut() = headers;
-        Ok(response)
+        response
     }
 
     async fn pass_to_rmcp(
@@ -149,7 +149,6 @@ impl Endpoint {
         name: Option<String>,
         mut request: Request,
     ) -> Result<Response> {
-        Schema::prepare();
         let mcp = self.app.mcp.clone();
         let begun = if begins { mcp.selections.new_session(&caller.client).await?.parse().ok() } else { None };
         if let Some(name) = name.filter(|_| self.direct && caller.session.is_none()) {
@@ -243,6 +242,24 @@ fn for_a_session(outcome: Result<Value>) -> Result<ServerResult, ErrorData> {
             result.strip_non_object_output_for_legacy_peer();
             Ok(result)
         }
+    }
+}
+
+impl<T: Send + 'static> Future for Lasting<T> {
+    type Output = T;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<T> {
+        // It is out of its place while it runs, so one that panics is not taken up again.
+        let mut work = self.0.take().expect("it is not polled after it has ended");
+        let outcome = work.as_mut().poll(context);
+        self.0 = outcome.is_pending().then_some(work);
+        outcome
+    }
+}
+
+impl<T: Send + 'static> Drop for Lasting<T> {
+    fn drop(&mut self) {
+        self.0.take().map(|work| tokio::spawn(telemetry::carry(work)));
     }
 }
 

@@ -51,7 +51,7 @@ pub async fn list(connectors: &Connectors, name: Option<&str>) -> Result<Vec<Con
         let gateway = match was {
             _ if settings.blocks(&ToolName::Connector(tool.id.clone())) => Offer::Blocked,
             Some(_) => Offer::Changed,
-            None if known.is_enabled(tool) => Offer::Enabled,
+            None if tool.enabled => Offer::Enabled,
             None => Offer::Disabled,
         };
         let diff = |was: &Value| {

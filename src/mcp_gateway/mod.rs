@@ -123,8 +123,7 @@ impl McpGateway {
             // To this client, one that it may not use is one that is not there.
             admit(&view.known, &view.terms, &caller.client, tool)
                 .map_err(|error| if error.code == Code::Forbidden { no_such_tool(name) } else { error })?;
-            let arguments = tool.check(arguments)?;
-            self.run(caller, &view, tool, arguments, options).await
+            self.run(caller, &view, tool, || tool.check(arguments), options).await
         };
         self.record_call(caller, Some(tool), outcome.await).await
     }
@@ -159,7 +158,7 @@ impl McpGateway {
         }
         let arguments = tool.check(arguments)?;
         self.selections.spend(&selection).await?;
-        self.run(caller, view, tool, arguments, options).await
+        self.run(caller, view, tool, || Ok(arguments), options).await
     }
 
     async fn run(
@@ -167,7 +166,7 @@ impl McpGateway {
         caller: &Caller,
         view: &View,
         tool: &Tool,
-        arguments: Map<String, Value>,
+        arguments: impl FnOnce() -> Result<Map<String, Value>>,
         options: CallOptions,
     ) -> Result<Value> {
         let unchanged = |known: &Known| match known.tool(&tool.id) {

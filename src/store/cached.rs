@@ -2,15 +2,12 @@
 
 use std::sync::Arc;
 
-use futures_util::future::try_join_all;
 use tokio::sync::Mutex;
 
 use super::Documents;
 use crate::error::Result;
 
-type Stamps = Vec<Vec<u8>>;
-
-pub struct Cached<T>(Mutex<Option<(Stamps, Arc<T>)>>);
+pub struct Cached<T>(Mutex<Option<(Vec<u8>, Arc<T>)>>);
 
 impl<T> Default for Cached<T> {
     fn default() -> Self {
@@ -31,11 +28,12 @@ impl<T> Cached<T> {
         sources: &[impl AsRef<str>],
         make: impl FnOnce() -> F,
     ) -> Result<Arc<T>> {
-        let stamps = try_join_all(sources.iter().map(|path| documents.port.stamp(path.as_ref()))).await?;
+        let paths: Vec<&str> = sources.iter().map(AsRef::as_ref).collect();
+        let stamp = documents.port.stamp(&paths).await?;
         let mut cached = self.0.lock().await;
         match &*cached {
-            Some((known, value)) if *known == stamps => Ok(value.clone()),
-            _ => Ok(cached.insert((stamps, Arc::new(Box::pin(make()).await?))).1.clone()),
+            Some((known, value)) if *known == stamp => Ok(value.clone()),
+            _ => Ok(cached.insert((stamp, Arc::new(Box::pin(make()).await?))).1.clone()),
         }
     }
 }

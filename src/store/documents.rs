@@ -35,9 +35,11 @@ pub(super) trait DocumentPort: Send + Sync {
     async fn get(&self, path: &str) -> Result<Option<Document>>;
     /// Writes `new`, or deletes, if the document is still `seen`.
     async fn swap(&self, path: &str, seen: Option<&Document>, new: Option<Bytes>) -> Result<bool>;
-    /// Something that is different whenever the document is.
-    async fn stamp(&self, path: &str) -> Result<Vec<u8>> {
-        Ok(self.get(path).await?.map(|document| document.version.into()).unwrap_or_default())
+    /// Something that is different whenever one of the documents is.
+    async fn stamp(&self, paths: &[&str]) -> Result<Vec<u8>> {
+        let documents = futures_util::future::try_join_all(paths.iter().map(|path| self.get(path))).await?;
+        let versions = documents.into_iter().map(|document| document.map(|document| document.version));
+        Ok(crate::text::to_json(&versions.collect::<Vec<_>>()))
     }
     /// Makes an empty document unless there is one; tells whether it did.
     async fn mark(&self, path: &str) -> Result<bool> {

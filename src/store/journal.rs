@@ -1,6 +1,6 @@
 //! Append-only records that outlive their sessions: the audit log and token usage.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use uuid::Uuid;
+use uuid::{Builder, Uuid};
 
 use super::Page;
 use super::fence::Fence;
-use crate::error::Result;
+use crate::error::{Result, lock};
 use crate::telemetry::store_call;
 use crate::text;
 
@@ -58,7 +58,12 @@ impl Stream {
 
 impl<T> Entry<T> {
     pub fn now(body: T) -> Self {
-        Self { id: Uuid::now_v7(), at: Timestamp::now(), body }
+        // Version 7's twelve bits of finer time keep one process's ids in order. `Uuid::now_v7` makes two system calls.
+        static LAST: Mutex<u64> = Mutex::new(0);
+        let (at, mut last, mut rest) = (Timestamp::now(), lock(&LAST), rand::random::<[u8; 10]>());
+        *last = ((at.as_microsecond() as u64) * 4096 / 1000).max(*last + 1);
+        rest[..2].copy_from_slice(&(*last as u16).to_be_bytes());
+        Self { id: Builder::from_unix_timestamp_millis(*last >> 12, &rest).into_uuid(), at, body }
     }
 }
 
@@ -118,5 +123,18 @@ impl Journal {
             let Some(next) = page.next else { return Ok(()) };
             page = self.page(stream, Some(&next), Self::BULK).await?;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_rise_and_carry_their_time() {
+        let entries: Vec<Entry<()>> = (0..10_000).map(|_| Entry::now(())).collect();
+        assert!(entries.is_sorted_by(|a, b| a.id < b.id));
+        let (seconds, _) = entries[0].id.get_timestamp().unwrap().to_unix();
+        assert!(entries[0].id.get_version_num() == 7 && seconds.abs_diff(entries[0].at.as_second() as u64) <= 1);
     }
 }

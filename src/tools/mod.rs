@@ -218,7 +218,7 @@ impl Toolbox {
                 let result = self
                     .finder
                     .connectors
-                    .call(&owner, (known, &tool), arguments, &self.terms(), options, |_| Ok(()))
+                    .call(&owner, (known, &tool), || Ok(arguments), &Arc::new(self.terms()), options, |_| Ok(()))
                     .await?;
                 Ok(connector::output(&result))
             }

@@ -18,6 +18,9 @@ use crate::error::{Code, Error, Result};
 use crate::settings::Settings;
 use crate::text;
 
+/// Each may ask the store for secrets, and takes several kilobytes while it does.
+const VIEWS_AT_ONCE: usize = 64;
+
 #[derive(Serialize, ToSchema)]
 pub struct ConnectorView {
     pub name: String,
@@ -66,7 +69,13 @@ pub enum Literals {
 
 pub async fn list(connectors: &Connectors) -> Result<Vec<ConnectorView>> {
     let (known, settings) = tokio::try_join!(connectors.known(), connectors.services.settings())?;
-    futures_util::future::try_join_all(known.entries.values().map(|entry| view(connectors, entry, &settings))).await
+    let mut views = Vec::new();
+    for batch in known.entries.values().collect::<Vec<_>>().chunks(VIEWS_AT_ONCE) {
+        views.extend(
+            futures_util::future::try_join_all(batch.iter().map(|entry| view(connectors, entry, &settings))).await?,
+        );
+    }
+    Ok(views)
 }
 
 pub async fn show(connectors: &Connectors, name: &str) -> Result<ConnectorView> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -49,16 +49,26 @@ impl DocumentPort for Folder {
         Some(&self.0)
     }
 
-    /// One `stat`, made in place: it is on the path of every call to the MCP gateway.
-    async fn stamp(&self, path: &str) -> Result<Vec<u8>> {
-        let mut file = PathBuf::with_capacity(self.0.as_os_str().len() + 1 + path.len());
-        file.extend([&*self.0, Path::new(path)]);
-        let Some(found) = files::if_present(file.metadata()).at("read", &file)? else { return Ok(Vec::new()) };
-        // Within one tick of the filesystem's clock, a file could change again and look the same.
-        if found.modified().is_ok_and(|at| at.elapsed().is_ok_and(|age| age < CLOCK_TICK)) {
-            return Ok(uuid::Uuid::new_v4().into());
+    /// One `stat` each, made in place: it is on the path of every call to the MCP gateway.
+    async fn stamp(&self, paths: &[&str]) -> Result<Vec<u8>> {
+        let (now, mut stamp) = (SystemTime::now(), Vec::with_capacity(paths.len() * 32));
+        let mut file = PathBuf::with_capacity(self.0.as_os_str().len() + 64);
+        for path in paths {
+            file.clear();
+            file.extend([&*self.0, Path::new(path)]);
+            let marks = match files::if_present(file.metadata()).at("read", &file)? {
+                None => [0; 4],
+                // Within one tick of the filesystem's clock, a file could change again and look the same.
+                Some(found)
+                    if found.modified().is_ok_and(|at| now.duration_since(at).is_ok_and(|age| age < CLOCK_TICK)) =>
+                {
+                    rand::random()
+                }
+                Some(found) => [found.ino(), found.len(), found.ctime() as u64, found.ctime_nsec() as u64],
+            };
+            stamp.extend(marks.map(u64::to_le_bytes).as_flattened());
         }
-        Ok([found.ino(), found.len(), found.ctime() as u64, found.ctime_nsec() as u64].map(u64::to_le_bytes).concat())
+        Ok(stamp)
     }
 
     async fn mark(&self, path: &str) -> Result<bool> {

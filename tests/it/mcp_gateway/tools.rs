@@ -159,3 +159,23 @@ async fn a_listed_tool_keeps_its_annotations_and_a_stream_of_progress_is_not_buf
         ["text/event-stream", "no", "no-cache"].map(Some)
     );
 }
+
+#[tokio::test]
+async fn an_integer_that_would_be_rounded_is_refused_and_a_huge_float_is_not() {
+    let properties =
+        json!({"ids": {"type": "array", "items": {"type": "integer"}}, "mass": {"type": "number", "minimum": 1}});
+    let home = Home::new().await;
+    let server =
+        enabled(&home, json!([{"name": "t", "inputSchema": {"type": "object", "properties": properties}}])).await;
+    let gateway = home.gateway().await;
+    let direct = Mcp::open(&gateway, "/mcp/direct", TOKEN).await;
+    let refused = direct.call("s__t", json!({"ids": [1, 1.2345678901234568e29]})).await;
+    assert_refused(&refused, "INVALID_ARGUMENTS");
+    assert_has(said(&refused), "arguments/ids/1: an integer past 64 bits");
+    let exact = json!({"ids": [u64::MAX, i64::MIN], "mass": 5.972e24});
+    assert_eq!(said(&direct.call("s__t", exact.clone()).await), "t ran");
+    assert_eq!(
+        server.heard("tools/call").iter().map(|call| &call["params"]["arguments"]).collect::<Vec<_>>(),
+        [&exact]
+    );
+}
