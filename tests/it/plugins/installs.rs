@@ -182,7 +182,7 @@ pub async fn installs_at_once_admit_one(home: &Home) {
         (0..20).for_each(|n| home.write(&format!("work/v{version}/skills/s{n}/SKILL.md"), skill(version, "")));
     }
     let install = async |version: &str| home.run(&format!("plugins install ./v{version}"), "").await;
-    let ran = futures_util::future::join_all(versions.map(|version| install(version))).await;
+    let ran = futures_util::future::join_all(versions.map(install)).await;
     let (won, lost): (Vec<_>, Vec<_>) = versions.into_iter().zip(ran).partition(|(_, ran)| ran.code == 0);
     lost.iter().for_each(|(_, ran)| assert_has(&ran.stderr, "`p` is already installed"));
     assert_eq!(won.len(), 1);
