@@ -19,7 +19,7 @@ use crate::store::Census;
 #[command(defer = true)]
 pub enum Command {
     /// Write the whole scope to a file
-    #[command(after_help = "Example:\n  muaz export backup.jsonl --with-secrets")]
+    #[command(after_help = "Example:\n  muaz export backup.jsonl")]
     Export {
         file: PathBuf,
         /// Include the secrets, encrypted under the current key

@@ -8,6 +8,7 @@ use crate::error::{Code, Result};
 use crate::text;
 
 const FAULTS_SHOWN: usize = 5;
+const LARGEST_FRACTION: f64 = (1_u64 << 52) as f64 - 0.5;
 
 pub struct Schema(Option<Validator>);
 
@@ -40,9 +41,14 @@ fn faults(validator: &Validator, arguments: &Value) -> Vec<String> {
     }
     // JSON's huge integers are read as floats. That matters only where a fraction would be of the wrong type.
     let Some(probe) = with_fractions_for_huge_numbers(arguments) else { return Vec::new() };
-    let integers = validator
-        .iter_errors(&probe)
-        .filter(|fault| matches!(fault.kind(), ValidationErrorKind::Type { .. } | ValidationErrorKind::AnyOf { .. }));
+    let integers = validator.iter_errors(&probe).filter(|fault| {
+        matches!(
+            fault.kind(),
+            ValidationErrorKind::Type { .. }
+                | ValidationErrorKind::AnyOf { .. }
+                | ValidationErrorKind::OneOfNotValid { .. }
+        )
+    });
     integers.take(FAULTS_SHOWN).map(|fault| shown(&fault, "an integer past 64 bits would be rounded".into())).collect()
 }
 
@@ -62,7 +68,7 @@ fn with_fractions_for_huge_numbers(value: &Value) -> Option<Value> {
         match value {
             Value::Array(items) => items.iter().map(replace).collect(),
             Value::Object(fields) => fields.iter().map(|(name, field)| (name, replace(field))).collect(),
-            value if is_huge(value) => 0.5.into(),
+            value if is_huge(value) => LARGEST_FRACTION.copysign(value.as_f64().unwrap_or_default()).into(),
             value => value.clone(),
         }
     }

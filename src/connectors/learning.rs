@@ -106,6 +106,7 @@ impl Connectors {
             let follow = async {
                 loop {
                     changes.next().await;
+                    let _relisting = live.relisting.lock().await;
                     let listed = live
                         .connection
                         .list_tools(Duration::from_secs(START_SECS.into()))

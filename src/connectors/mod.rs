@@ -67,32 +67,39 @@ impl Connectors {
     }
 
     pub async fn known(&self) -> Result<Arc<Known>> {
-        let (documents, load) = (&self.services.store.documents, || Known::load(&self.services));
+        let documents = &self.services.store.documents;
+        let load = || async {
+            let known = Known::load(&self.services).await?;
+            // Another process may have removed one.
+            self.pool.close(|_, name| !known.entries.contains_key(name)).await;
+            Ok(known)
+        };
         match self.known.last().await {
             Some(last) => self.known.get(documents, &last.sources, load).await,
             None => self.known.get(documents, &known::SOURCES, load).await,
         }
     }
 
-    /// Calls a tool, and gives the server's result as it came. If the call has had to wait for a connection,
-    /// which shows what the server's tools are now, `check` is asked about them first. `arguments` is called while a
-    /// server starts, since the first check of a schema takes a millisecond.
-    pub async fn call(
+    /// Calls a tool, and gives the server's result as it came. If the call has had to wait, for a connection or for
+    /// a new list of tools, `check` is asked first whether it may still be made. `arguments` is called while a server
+    /// starts, since the first check of a schema takes a millisecond.
+    pub async fn call<F: Future<Output = Result<()>>>(
         self: &Arc<Self>,
         owner: &Owner,
         (known, tool): (&Known, &Tool),
         arguments: impl FnOnce() -> Result<Map<String, Value>>,
         terms: &Arc<Terms>,
         options: CallOptions,
-        check: impl FnOnce(&Known) -> Result<()>,
+        check: impl FnOnce() -> F,
     ) -> Result<Value> {
         let entry = known.entry(&tool.server)?;
         let lease = options.stop.run_until_cancelled(self.lease(owner, entry, terms));
         let (busy, arguments) = tokio::try_join!(biased; lease.map(Ok), async { arguments() })?;
         let (busy, waited) =
             busy.ok_or_else(|| named(entry, connection::failed("the call was cancelled before it was sent")))??;
-        if waited {
-            check(&*self.known().await?)?;
+        if waited || busy.0.relisting.try_lock().is_err() {
+            drop(busy.0.relisting.lock().await);
+            Box::pin(check()).await?;
         }
         let timeout = entry.connector.as_ref().map_err(Error::clone)?.timeout(CALL_SECS);
         match busy.0.connection.call(&tool.name, arguments, timeout, options).await {

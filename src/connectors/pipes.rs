@@ -9,11 +9,13 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
-use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage, RequestId, RequestMetaObject, ServerJsonRpcMessage};
+use rmcp::model::{
+    ClientJsonRpcMessage, ErrorData, JsonRpcMessage, RequestId, RequestMetaObject, ServerJsonRpcMessage,
+};
 use rmcp::transport::Transport;
 use rmcp::transport::async_rw::{AsyncRwTransport, DEFAULT_MAX_LINE_LENGTH};
 use rmcp::{RoleClient, ServiceError};
-use serde::de::IgnoredAny;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, Sink};
@@ -99,7 +101,7 @@ impl Transport<RoleClient> for Pipes {
         std::future::ready(sent.ok_or_else(|| io::Error::other("it closed the connection")))
     }
 
-    /// A call's error comes this way, as does a result that is too long or oddly written.
+    /// An answer that is too long or oddly written comes this way.
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
         loop {
             let Some(message) = self.rest.receive().await else {
@@ -166,18 +168,23 @@ impl Calls {
         lock(&self.0).take();
     }
 
-    /// Whether the line was a call's result.
+    /// Whether the line was a call's answer.
     fn take(&self, line: &[u8]) -> bool {
         #[derive(Deserialize)]
-        struct Answer<R> {
+        struct Answer {
             id: i64,
-            result: R,
+            result: Option<Value>,
+            error: Option<Value>,
         }
-        let answer = serde_json::from_slice(line).map(|Answer { id, result }| (id, Ok(result))).or_else(|error| {
-            let Answer { id, result: IgnoredAny } = serde_json::from_slice(line)?;
-            serde_json::Result::Ok((id, Err(failed(format_args!("its result cannot be read: {error}")).into())))
-        });
-        answer.ok().filter(|(id, _)| IDS.contains(id)).map(|(id, answer)| self.answer(id, answer)).is_some()
+        let answer = match serde_json::from_slice(line) {
+            Ok(Answer { id, error: Some(error), .. }) => Some((id, Err(refusal(error)))),
+            Ok(Answer { id, result, .. }) => result.map(|result| (id, Ok(result))),
+            // Such as Python's `NaN`, or half a character. Its caller would otherwise wait out the whole timeout.
+            Err(error) if error.is_syntax() => id_beside_result(line)
+                .map(|id| (id, Err(failed(format_args!("its result cannot be read: {error}")).into()))),
+            Err(_) => None,
+        };
+        answer.filter(|(id, _)| IDS.contains(id)).map(|(id, answer)| self.answer(id, answer)).is_some()
     }
 }
 
@@ -205,6 +212,21 @@ impl Drop for Sent {
 /// Some servers give a number back as a string.
 fn own_id(id: &RequestId) -> Option<i64> {
     id.to_string().parse().ok().filter(|id| IDS.contains(id))
+}
+
+fn refusal(error: Value) -> Failure {
+    match ErrorData::deserialize(&error) {
+        Ok(error) => ServiceError::McpError(error).into(),
+        Err(_) => failed(format_args!("it answered with the error {error}")).into(),
+    }
+}
+
+/// Servers write the id either before the result or last of all.
+fn id_beside_result(line: &[u8]) -> Option<i64> {
+    let line = String::from_utf8_lossy(line);
+    let (before, after) = line.strip_prefix('{')?.split_once(r#""result":"#)?;
+    let (_, id) = before.split_once(r#""id":"#).or_else(|| after.rsplit_once(r#""id":"#))?;
+    id.split([',', '}']).next()?.trim().parse().ok()
 }
 
 /// Lines that are ready together take one write.

@@ -32,6 +32,8 @@ pub struct Live {
     pub closed: CancellationToken,
     /// What that plan last came from, if the entry refers to nothing else.
     pub basis: Mutex<(Weak<Entry>, Weak<Terms>)>,
+    /// Held from the server's notice that its tools have changed until the new ones are remembered.
+    pub relisting: tokio::sync::Mutex<()>,
     /// The calls running, and when the last one ended.
     activity: Mutex<(usize, Instant)>,
 }
@@ -57,6 +59,7 @@ impl Live {
             digest,
             closed: CancellationToken::new(),
             basis: Mutex::default(),
+            relisting: Default::default(),
             activity: Mutex::new((0, Instant::now())),
         })
     }

@@ -55,17 +55,27 @@ pub(super) async fn authenticate(State(app): State<App>, mut request: Request, n
     let (actor, client) = app.caller(request.headers(), request.uri().path()).await?;
     request.extensions_mut().insert(actor);
     request.extensions_mut().insert(client.clone());
-    if client.role == Role::Admin || visitor().is_some() {
-        return Ok(next.run(request).await);
-    }
-    let check = move || {
-        let (app, client) = (app.clone(), client.clone());
-        async move { app.mcp.clients.confirm(&client).await }
-    };
-    while_authorized(async { Ok(next.run(request).await) }, check).await
+    app.until_revoked(client, async { Ok(next.run(request).await) }).await
 }
 
 impl Shared {
+    /// Cuts a named client's answer short if it is revoked meanwhile.
+    pub(super) async fn until_revoked(
+        self: &Arc<Self>,
+        client: Arc<Client>,
+        answer: impl Future<Output = Result<Response>> + Send,
+    ) -> Result<Response> {
+        if client.role == Role::Admin || visitor().is_some() {
+            return answer.await;
+        }
+        let app = self.clone();
+        let check = move || {
+            let (app, client) = (app.clone(), client.clone());
+            async move { app.mcp.clients.confirm(&client).await }
+        };
+        Box::pin(while_authorized(answer, check)).await
+    }
+
     /// Who is calling, if they may have this path.
     pub(super) async fn caller(&self, headers: &HeaderMap, path: &str) -> Result<(Actor, Arc<Client>)> {
         let (actor, client) = match (visitor(), self.identify(headers), bearer(headers)) {

@@ -41,7 +41,7 @@ impl Routes {
                 telemetry::name_route(path);
                 let ((_, client), direct) = (app.caller(request.headers(), path).await?, path != "/mcp");
                 match *request.method() {
-                    Method::POST => mcp::serve(app, client, direct, request).await,
+                    Method::POST => app.until_revoked(client.clone(), mcp::serve(app, client, direct, request)).await,
                     _ => Ok(only("POST")),
                 }
             }

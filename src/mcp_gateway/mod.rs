@@ -169,9 +169,12 @@ impl McpGateway {
         arguments: impl FnOnce() -> Result<Map<String, Value>>,
         options: CallOptions,
     ) -> Result<Value> {
-        let unchanged = |known: &Known| match known.tool(&tool.id) {
-            Some(now) if now.digest() == tool.digest() => admit(known, &view.terms, &caller.client, now),
-            _ => Err(changed(&tool.id)),
+        let still_admitted = || async {
+            let (now, ()) = tokio::try_join!(self.view(&caller.client), self.clients.confirm(&caller.client))?;
+            match now.known.tool(&tool.id) {
+                Some(same) if same.digest() == tool.digest() => admit(&now.known, &now.terms, &caller.client, same),
+                _ => Err(changed(&tool.id)),
+            }
         };
         let owner = Owner::Client(caller.client.identity().into());
         let measured = crate::telemetry::tool_call(&tool.id);
@@ -182,7 +185,7 @@ impl McpGateway {
                 arguments,
                 &view.terms,
                 options,
-                unchanged,
+                still_admitted,
             ))
             .await;
         measured.end_call(outcome.as_ref().map(|result| result["isError"] == true));

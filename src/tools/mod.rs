@@ -218,7 +218,14 @@ impl Toolbox {
                 let result = self
                     .finder
                     .connectors
-                    .call(&owner, (known, &tool), || Ok(arguments), &Arc::new(self.terms()), options, |_| Ok(()))
+                    .call(
+                        &owner,
+                        (known, &tool),
+                        || Ok(arguments),
+                        &Arc::new(self.terms()),
+                        options,
+                        || async { Ok(()) },
+                    )
                     .await?;
                 Ok(connector::output(&result))
             }

@@ -101,6 +101,8 @@ def main() -> None:
         pids.append(subprocess.Popen(["sleep", "600"], start_new_session=True).pid)
     log({"method": "start", "pids": pids, "argv": sys.argv[2:], "env": dict(os.environ)})
     misbehave(SCRIPT.get("on_start"))
+    while not (BASE.parent / SCRIPT.get("waits_for", "")).exists():
+        time.sleep(0.01)
     for line in sys.stdin:
         message = json.loads(line)
         log(message)

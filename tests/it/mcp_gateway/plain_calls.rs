@@ -40,6 +40,9 @@ async fn an_odd_answer_reaches_its_own_call_and_the_server_lives_on() {
     assert_eq!(said(&answered(&format!("\u{feff}{{\"jsonrpc\":\"2.0\",\"id\":ID,{result}}}")).await), "here");
     let half_a_character = r#"{"jsonrpc":"2.0","id":ID,"result":{"content":[{"type":"text","text":"\ud83d"}]}}"#;
     assert_has(said(&answered(half_a_character).await), "its result cannot be read");
+    assert_has(said(&answered(r#"{"result": {"id": 1, "n": NaN}, "id": ID}"#).await), "its result cannot be read");
+    assert_has(said(&answered(r#"{"id":ID,"error":"boom"}"#).await), r#"with the error "boom""#);
+    assert_has(said(&answered(r#"{"id":ID,"result":null,"error":{"code":1,"message":"no"}}"#).await), "error 1: no");
     assert_has(said(&mcp.call("s__forecast", json!({"bytes": 17 << 20})).await), "16777216");
 
     let numbered = (0..50).map(async |n| {

@@ -120,8 +120,8 @@ async fn a_servers_own_notice_turns_a_changed_tool_off() {
     let (server, gateway) = (enabled(&home, usual_tools()).await, home.gateway().await);
     let direct = Mcp::open(&gateway, "/mcp/direct", TOKEN).await;
     direct.call("s__forecast", json!({"tools": [tool("forecast", "Something else"), usual_tools()[1]]})).await;
-    eventually("the tool is withdrawn", async || direct.listed().await == ["s__send_mail"]).await;
     assert_refused(&direct.call("s__forecast", json!({})).await, "SCHEMA_CHANGED_REDISCOVER");
+    assert_eq!(direct.listed().await, ["s__send_mail"]);
     assert_eq!(server.heard("tools/call").len(), 1);
 }
 
@@ -162,8 +162,7 @@ async fn a_listed_tool_keeps_its_annotations_and_a_stream_of_progress_is_not_buf
 
 #[tokio::test]
 async fn an_integer_that_would_be_rounded_is_refused_and_a_huge_float_is_not() {
-    let properties =
-        json!({"ids": {"type": "array", "items": {"type": "integer"}}, "mass": {"type": "number", "minimum": 1}});
+    let properties = json!({"ids": {"type": "array", "items": {"type": "integer"}}, "mass": {"anyOf": [{"type": "number", "minimum": 1}]}, "key": {"oneOf": [{"type": "integer"}, {"type": "string"}]}});
     let home = Home::new().await;
     let server =
         enabled(&home, json!([{"name": "t", "inputSchema": {"type": "object", "properties": properties}}])).await;
@@ -172,10 +171,43 @@ async fn an_integer_that_would_be_rounded_is_refused_and_a_huge_float_is_not() {
     let refused = direct.call("s__t", json!({"ids": [1, 1.2345678901234568e29]})).await;
     assert_refused(&refused, "INVALID_ARGUMENTS");
     assert_has(said(&refused), "arguments/ids/1: an integer past 64 bits");
+    assert_refused(&direct.call("s__t", json!({"key": 1e20})).await, "INVALID_ARGUMENTS");
     let exact = json!({"ids": [u64::MAX, i64::MIN], "mass": 5.972e24});
     assert_eq!(said(&direct.call("s__t", exact.clone()).await), "t ran");
     assert_eq!(
         server.heard("tools/call").iter().map(|call| &call["params"]["arguments"]).collect::<Vec<_>>(),
         [&exact]
     );
+}
+
+#[tokio::test]
+async fn a_call_that_waits_for_its_server_meets_a_block_or_a_revocation_made_meanwhile() {
+    for change in ["config set tools.blocked [s/forecast]", "client revoke slow"] {
+        let home = Home::new().await;
+        let server = enabled(&home, usual_tools()).await;
+        home.ok("client add slow").await;
+        let gateway = home.gateway().await;
+        let direct = Mcp::open(&gateway, "/mcp/direct", &home.ok("token slow").await).await;
+        server.script(json!({"tools": usual_tools(), "waits_for": "go"}));
+        let meanwhile = async {
+            eventually("the server starts", async || server.starts() == 2).await;
+            home.ok(change).await;
+            home.write("work/go", "");
+        };
+        let (answer, ()) = tokio::join!(direct.ask("tools/call", json!({"name": "s__forecast"})), meanwhile);
+        assert_has(answer.to_string(), if change.contains("revoke") { "UNAUTHORIZED" } else { "FORBIDDEN" });
+        eventually("it is audited", async || home.read("state/audit/audit.jsonl").contains("gateway.call")).await;
+        assert!(server.heard("tools/call").is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_connector_that_another_process_removes_has_its_server_ended() {
+    let home = Home::new().await;
+    let (server, gateway) = (enabled(&home, usual_tools()).await, home.gateway().await);
+    let direct = Mcp::open(&gateway, "/mcp/direct", TOKEN).await;
+    assert_eq!((said(&direct.call("s__forecast", json!({})).await), server.running()), ("forecast ran", 1));
+    home.ok("mcp remove s").await;
+    assert!(direct.listed().await.is_empty());
+    server.ends().await;
 }
