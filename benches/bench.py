@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from groups import browser, history, hub, journals, results, search, sessions, skills, streams, tools, trips
+from groups import browser, history, hub, journals, results, search, sessions, skills, streams, tls, tools, trips
 from measure import PATIENCE_SECS, Bench
 from stores import STORES
 
@@ -26,6 +26,7 @@ GROUPS: dict[str, Callable[[Bench], None]] = {
     "journals": journals.run,
     "search": search.run,
     "streams": streams.run,
+    "tls": tls.run,
     "trips": trips.run,
     "hub": hub.run,
     "browser": browser.run,

@@ -2,6 +2,8 @@
 
 import http.client
 import json
+import socket
+import ssl
 import subprocess
 import tempfile
 import threading
@@ -15,6 +17,7 @@ from statistics import median
 from typing import Any
 
 TOKEN = "the-token-of-the-benchmarks"
+SYSTEM_CERTIFICATES = Path("/etc/ssl/certs")
 HEADERS = {
     "Authorization": f"Bearer {TOKEN}",
     "Accept": "application/json, text/event-stream",
@@ -106,6 +109,29 @@ def install(binary: Path, variables: Mapping[str, str] = {}) -> Iterator[Install
         try:
             made.set_model(f"http://127.0.0.1:{model.server_port}")
             yield made
+        finally:
+            model.shutdown()
+
+
+@contextmanager
+def tls_model(home: Install, handler: type[Model] = Model) -> Iterator[int]:
+    """The port of a model that speaks TLS. `home` trusts its certificate, and the system's as well."""
+    key, certificate, bundle = (home.root / name for name in ("key.pem", "certificate.pem", "bundle.pem"))
+    kind = ["-x509", "-nodes", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-subj", "/CN=model"]
+    uses = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=critical,CA:FALSE"]
+    subprocess.run(
+        ["openssl", "req", *kind, *uses, "-keyout", key, "-out", certificate], capture_output=True, check=True
+    )
+    bundle.write_bytes((SYSTEM_CERTIFICATES / "ca-certificates.crt").read_bytes() + certificate.read_bytes())
+    home.variables |= {"SSL_CERT_FILE": str(bundle), "SSL_CERT_DIR": str(SYSTEM_CERTIFICATES)}
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as model:
+        model.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        model.socket = context.wrap_socket(model.socket, server_side=True)
+        threading.Thread(target=model.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield model.server_port
         finally:
             model.shutdown()
 

@@ -6,6 +6,7 @@
 
 mod address;
 pub mod aws;
+mod tls;
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
@@ -18,6 +19,7 @@ use reqwest::{Client, Method, Proxy, Request, Response, StatusCode, header};
 use url::{Host, Url};
 
 pub use self::address::Reach;
+use self::tls::Trust;
 use crate::deployment::Proxies;
 use crate::error::{Code, Error, Result, causes, lock};
 use crate::redact;
@@ -29,18 +31,19 @@ const MAX_REDIRECTS: usize = 10;
 pub struct Egress {
     proxies: Proxies,
     clients: Arc<Mutex<HashMap<Route, Client>>>,
+    trust: Arc<Trust>,
 }
 
 /// Each route has its own pool, so a connection made under a wide reach never serves a narrow one.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Route {
-    Direct { reach: Reach, tls: bool },
+    Direct(Reach),
     Proxied,
 }
 
 impl Egress {
     pub fn new(proxies: Proxies) -> Self {
-        Self { proxies, clients: Arc::default() }
+        Self { proxies, clients: Arc::default(), trust: Trust::new() }
     }
 
     /// Sends one request. The caller bounds the time that it waits.
@@ -51,6 +54,9 @@ impl Egress {
 
     /// For a library that makes its own requests. It must send them to this URL's origin alone.
     pub async fn client_for(&self, url: &Url, reach: Reach) -> Result<Client> {
+        if url.scheme() == "https" {
+            self.trust.prepare();
+        }
         self.client(self.route(url, reach).await?)
     }
 
@@ -90,7 +96,7 @@ impl Egress {
         }
         let on_this_link = |address| matches!(Reach::needed_for("", address), Reach::ThisMachine | Reach::Operator);
         if host == "localhost" || literal.is_some_and(on_this_link) || !self.uses_proxy(url) {
-            return Ok(Route::Direct { reach, tls: url.scheme() == "https" });
+            return Ok(Route::Direct(reach));
         }
         // The proxy does the connecting. A name that only it can resolve is its to judge.
         if literal.is_none() && reach != Reach::Operator {
@@ -119,23 +125,24 @@ impl Egress {
         if let Some(client) = clients.get(&route) {
             return Ok(client.clone());
         }
-        let client = self.build(route).map_err(|error| {
+        let tls = self.trust.config().map_err(|error| Code::Internal.error(error))?;
+        let client = self.build(route, tls).map_err(|error| {
             Code::Network
                 .error(format_args!("cannot set up the HTTP client: {}", causes(&error.without_url())))
-                .hint("check the proxy variables, SSL_CERT_FILE and the system's CA certificates")
+                .hint("check the proxy variables")
         })?;
         Ok(clients.entry(route).or_insert(client).clone())
     }
 
-    fn build(&self, route: Route) -> reqwest::Result<Client> {
+    fn build(&self, route: Route, tls: rustls::ClientConfig) -> reqwest::Result<Client> {
         let mut builder = Client::builder()
+            .tls_backend_preconfigured(tls)
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .user_agent(concat!("muaz/", env!("CARGO_PKG_VERSION")));
         match route {
-            Route::Direct { reach, tls: true } => builder = builder.dns_resolver(Guard(reach)),
-            Route::Direct { reach, tls: false } => builder = builder.dns_resolver(Guard(reach)).tls_certs_only([]),
+            Route::Direct(reach) => builder = builder.dns_resolver(Guard(reach)),
             Route::Proxied => {
                 if let Some(proxy) = &self.proxies.http {
                     builder = builder.proxy(Proxy::http(proxy.expose())?);

@@ -59,6 +59,8 @@ async fn a_private_authority_is_trusted_once_named_and_a_failure_says_so() {
     home.write("other.pem", rcgen::generate_simple_self_signed([]).unwrap().cert.pem());
     let error = home.with("SSL_CERT_FILE", &home.text_path("other.pem")).fails("run hi").await;
     ["TLS certificate", "SSL_CERT_FILE"].iter().for_each(|part| assert_has(&error, part));
+    let error = home.with("SSL_CERT_FILE", &home.text_path("none.pem")).without("SSL_CERT_DIR").fails("run hi").await;
+    ["No CA certificates", "SSL_CERT_FILE"].iter().for_each(|part| assert_has(&error, part));
 
     home.model.script([
         calls([("fetch_webpage", json!({"url": url}))]),
@@ -67,6 +69,10 @@ async fn a_private_authority_is_trusted_once_named_and_a_failure_says_so() {
     ]);
     home.with("SSL_CERT_FILE", &home.text_path("ca.pem")).ok("run --allow fetch_webpage hi").await;
     assert_eq!(home.model.messages()[2]["content"], "the page");
+
+    let unnamed = url.replace("localhost", "127.0.0.1");
+    home.ok(&format!("models set m --type openai-compatible --model x --base-url {unnamed}")).await;
+    assert_has(home.with("SSL_CERT_FILE", &home.text_path("ca.pem")).fails("run hi").await, "not valid for name");
 }
 
 #[tokio::test]
