@@ -16,7 +16,8 @@ CHUNKS = b'data: {"choices": [{"delta": {"content": "word "}}]}\n\n' * 100
 class Outcome(NamedTuple):
     seconds: float
     kilobytes_each: float
-    failed: int
+    # The last that each failed turn was told.
+    failures: list[str]
 
 
 async def crowd(home: Install, count: int) -> Outcome:
@@ -31,20 +32,21 @@ async def crowd(home: Install, count: int) -> Outcome:
         writer.write(CHUNKS + b"data: [DONE]\n\n")
         writer.close()
 
-    async def client(gateway: Gateway, session: str) -> bool:
+    async def client(gateway: Gateway, session: str) -> str | None:
         nonlocal waiting
         reader, writer = await asyncio.open_connection("127.0.0.1", gateway.port)
         body = json.dumps({"text": "hello"})
         head = f"Host: 127.0.0.1\r\nAuthorization: Bearer {TOKEN}\r\nConnection: close\r\nContent-Length: {len(body)}"
         writer.write(f"POST /api/sessions/{session}/messages HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
-        while await reader.readline() not in (b"event: text_delta\n", b""):
-            pass
+        heard = b""
+        while (line := await reader.readline()) not in (b"event: text_delta\n", b""):
+            heard += line
         waiting -= 1
         if not waiting:
             everyone.set()
-        rest = await reader.read()
+        heard += await reader.read()
         writer.close()
-        return b'"completed"' in rest
+        return None if b'"completed"' in heard else repr(heard[heard.rfind(b'"code"') :][:200])
 
     async with await asyncio.start_server(model, "127.0.0.1", 0, backlog=count) as server:
         home.set_model(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
@@ -53,9 +55,9 @@ async def crowd(home: Install, count: int) -> Outcome:
             gateway.request("GET", "/api/sessions")
             before, began = status_mb(gateway.pid, "VmRSS"), time.perf_counter()
             clients = asyncio.gather(*(client(gateway, seeds.session_id(each)) for each in range(count)))
-            completed = await asyncio.wait_for(clients, PATIENCE_SECS)
+            ends = await asyncio.wait_for(clients, PATIENCE_SECS)
             grown = status_mb(gateway.pid, "VmHWM") - before
-            return Outcome(time.perf_counter() - began, grown * 1000 / count, completed.count(False))
+            return Outcome(time.perf_counter() - began, grown * 1000 / count, [end for end in ends if end])
 
 
 def run(bench: Bench) -> None:
@@ -64,7 +66,9 @@ def run(bench: Bench) -> None:
         # The emulator cannot answer a thousand turns in time.
         for count in (100, 1000) if store != DYNAMODB else (30, 300):
             with bench.case("streams", store.title, str(count)), store.install(bench.binary) as home:
-                seconds, kilobytes, failed = asyncio.run(crowd(home, count))
+                seconds, kilobytes, failures = asyncio.run(crowd(home, count))
+                failed = len(failures)
+                bench.problems += [f"{count} turns at once, {store.title}: {cause}" for cause in set(failures)]
                 rows.append([store.title, f"{count:,}", number(seconds), number(kilobytes), str(failed)])
                 if count == 1000:
                     bench.goal("1,000 turns at once: KB for each", store, kilobytes, 200)
