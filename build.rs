@@ -14,7 +14,9 @@ fn main() {
     let hot_code_together = format!("-T{}/link/hot.ld", variable("CARGO_MANIFEST_DIR"));
     // Moving the executable costs each process a millisecond and 2 MB. `docs/security.md` says how to have it moved.
     let fixed_address = (!variable("CARGO_ENCODED_RUSTFLAGS").contains("relocation-model")).then_some("-no-pie");
-    for option in [&*hot_code_together].into_iter().chain(fixed_address) {
+    // The unwinder is all that is used of libgcc_s, and loading that costs each process a tenth of a millisecond.
+    let own_unwinder = "-Wl,--whole-archive,-lgcc_eh,--no-whole-archive";
+    for option in [&*hot_code_together, own_unwinder].into_iter().chain(fixed_address) {
         if works(option) {
             println!("cargo::rustc-link-arg-bins={option}");
         }

@@ -26,6 +26,8 @@ SECTIONS { .text.hot : {
 """
 TAIL = "} } INSERT AFTER .text;\n"
 TRAP = 0xCC
+# So that the option's code is reached too.
+WITH_HOME = '[ "$1" = __supervise ] || set -- --home "$HOME/.muaz" "$@"'
 # A shorter pattern outlasts more edits. It may take in this much code that was not reached.
 SPARE_BYTES, SPARE_SHARE = 100, 0.1
 
@@ -58,7 +60,7 @@ def trace(binary: Path, sizes: Counter[str], reached: dict[str, set[str]]) -> No
         trapped.write_bytes(image)
         tracer = Path(__file__).with_name("tracer.py")
         traced.write_text(
-            f'#!/bin/sh\nexec "{sys.executable}" "{tracer}" "{binary}" "{trapped}" "{log}" --home "$HOME/.muaz" "$@"\n'
+            f'#!/bin/sh\n{WITH_HOME}\nexec "{sys.executable}" "{tracer}" "{binary}" "{trapped}" "{log}" "$@"\n'
         )
         for program in (trapped, traced):
             program.chmod(0o755)
@@ -89,7 +91,7 @@ def main() -> None:
         trace(Path(path).resolve(), sizes, reached)
     start, call, mcp, chat, other = (reached[kind] for kind in ("start", "call", "mcp", "chat", "other"))
     # So that a gateway that is idle, or does just one of its two jobs, needs few stretches of it.
-    stretches = [start - call, call, mcp & chat, mcp, chat, other]
+    stretches = [reached["supervisor"], start - call, call, mcp & chat, mcp, chat, other]
     left, lines = set(sizes), list[str]()
     for stretch in stretches:
         lines.append("*(\n")

@@ -1,6 +1,7 @@
 """What a gateway ordinarily does, for layout.py to watch."""
 
 import json
+import os
 import threading
 import time
 import urllib.request
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from clients import Mcp
 from groups.tools import add_connector, attach
-from rig import HEADERS, Gateway, Install, Model, install
+from rig import HEADERS, Gateway, Install, Model, install, tls_model
 
 # A gateway's first upkeep, its look for a purge, and the end of its idle threads.
 UPKEEP_SECS = 11
@@ -92,6 +93,8 @@ def work(binary: Path, traced: Path, forget: Callable[[int], None]) -> Iterator[
         home.run("mcp", "discover", "s")
         home.run("mcp", "enable", "s/*")
         home.binary = traced
+        home.run("__supervise", str(os.getpid()), "true")
+        yield "supervisor"
         with home.gateway() as gateway:
             urllib.request.urlopen(f"http://127.0.0.1:{gateway.port}/readyz").close()
             time.sleep(UPKEEP_SECS / 2)
@@ -123,6 +126,8 @@ def work(binary: Path, traced: Path, forget: Callable[[int], None]) -> Iterator[
             gateway.request("GET", "/api/sessions")
             gateway.request("GET", session)
             Mcp.over_http(gateway, "/mcp/direct").call("s__t1", path="a")
-        home.run("run", "hello")
+        with tls_model(home, Streaming) as port:
+            home.set_model(f"https://127.0.0.1:{port}/v1")
+            home.run("run", "hello")
         yield "other"
         model.shutdown()

@@ -41,7 +41,7 @@ impl Services {
 
     /// The settings that this content of `config.yaml` gives.
     pub fn settings_in(&self, saved: &[u8]) -> Result<Settings> {
-        let settings = Settings::new(yaml::parse(config::FILE, saved)?, self.pins.clone())?;
+        let settings = Settings::new(yaml::parse_again(config::FILE, saved)?, self.pins.clone())?;
         crate::telemetry::follow(settings.telemetry.otlp_endpoint.as_ref());
         Ok(settings)
     }
@@ -50,8 +50,8 @@ impl Services {
         Models::layer(self.read(models::FILE).await?, &self.deployment, &self.pins)
     }
 
-    pub async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
-        yaml::parse(path, &self.bytes(path).await?)
+    pub async fn read<T: DeserializeOwned + Clone + Send + 'static>(&self, path: &str) -> Result<T> {
+        yaml::parse_again(path, &self.bytes(path).await?)
     }
 
     /// A document's content; a missing one is empty.

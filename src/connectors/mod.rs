@@ -23,7 +23,6 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use serde_json::{Map, Value};
 
 use self::connection::Failure;
@@ -70,11 +69,11 @@ impl Connectors {
         let documents = &self.services.store.documents;
         let load = || async {
             let known = Known::load(&self.services).await?;
-            // Another process may have removed one.
-            self.pool.close(|_, name| !known.entries.contains_key(name)).await;
+            // Another process may have removed one. Other calls do not wait for its server to end.
+            tokio::spawn(self.pool.close(&|_, name| !known.entries.contains_key(name)));
             Ok(known)
         };
-        match self.known.last().await {
+        match self.known.last() {
             Some(last) => self.known.get(documents, &last.sources, load).await,
             None => self.known.get(documents, &known::SOURCES, load).await,
         }
@@ -94,11 +93,10 @@ impl Connectors {
     ) -> Result<Value> {
         let entry = known.entry(&tool.server)?;
         let lease = options.stop.run_until_cancelled(self.lease(owner, entry, terms));
-        let (busy, arguments) = tokio::try_join!(biased; lease.map(Ok), async { arguments() })?;
-        let (busy, waited) =
-            busy.ok_or_else(|| named(entry, connection::failed("the call was cancelled before it was sent")))??;
-        if waited || busy.0.relisting.try_lock().is_err() {
-            drop(busy.0.relisting.lock().await);
+        let (leased, arguments) = tokio::join!(biased; lease, async { arguments() });
+        let cancelled = || named(entry, connection::failed("the call was cancelled before it was sent"));
+        let (arguments, (busy, waited)) = (arguments?, leased.ok_or_else(cancelled)??);
+        if waited {
             Box::pin(check()).await?;
         }
         let timeout = entry.connector.as_ref().map_err(Error::clone)?.timeout(CALL_SECS);
@@ -118,22 +116,31 @@ impl Connectors {
 
     /// Ends the connections that `wanted` picks, by owner and connector.
     pub async fn close(&self, wanted: impl Fn(&Owner, &str) -> bool) {
-        self.pool.close(wanted).await;
+        let closing = self.pool.close(&wanted);
+        closing.await;
     }
 
-    /// Also tells whether it had to wait for the connection.
+    /// A connection whose tools are as remembered. Also tells whether it had to wait for that.
     async fn lease(self: &Arc<Self>, owner: &Owner, entry: &Arc<Entry>, terms: &Arc<Terms>) -> Result<(Busy, bool)> {
         let slot = self.pool.slot(owner, &entry.name);
         let stands = |live: &&Arc<Live>| live.is_open() && live.is_based_on(entry, terms);
-        if let Some(busy) = slot.try_lock().ok().and_then(|live| live.as_ref().filter(stands).map(Live::busy)) {
-            return Ok((busy, false));
+        let standing = slot.try_lock().ok().and_then(|live| live.as_ref().filter(stands).map(Live::busy));
+        let (busy, waited) = match standing {
+            Some(busy) => (busy, false),
+            None => {
+                // Boxed, like all that is rare on a call's path: a future is as large as its largest branch.
+                let (busy, waited) = Box::pin(self.lease_by_plan(owner, entry, terms, slot)).await?;
+                if entry.connector.as_ref().is_ok_and(|connector| connector.references().next().is_none()) {
+                    *lock(&busy.0.basis) = (Arc::downgrade(entry), Arc::downgrade(terms));
+                }
+                (busy, waited)
+            }
+        };
+        let relisting = busy.0.relisting.try_lock().is_err();
+        if relisting {
+            drop(busy.0.relisting.lock().await);
         }
-        // Boxed, like all that is rare on a call's path: a future is as large as its largest branch, and gets copied.
-        let (busy, waited) = Box::pin(self.lease_by_plan(owner, entry, terms, slot)).await?;
-        if entry.connector.as_ref().is_ok_and(|connector| connector.references().next().is_none()) {
-            *lock(&busy.0.basis) = (Arc::downgrade(entry), Arc::downgrade(terms));
-        }
-        Ok((busy, waited))
+        Ok((busy, waited || relisting))
     }
 
     /// A new plan shows whether a secret or a setting has changed since the connection was made.

@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -18,7 +19,8 @@ use rmcp::{RoleClient, ServiceError};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, Sink};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader, Sink};
+use tokio::net::unix::pipe;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::io::StreamReader;
 
@@ -44,9 +46,16 @@ pub struct Pipes {
 pub struct Calls(Arc<Mutex<Option<Open>>>);
 
 struct Open {
-    input: mpsc::UnboundedSender<Vec<u8>>,
+    input: Arc<Input>,
+    queue: mpsc::UnboundedSender<Vec<u8>>,
     waiting: HashMap<i64, oneshot::Sender<Result<Value, Failure>>>,
     next_id: i64,
+}
+
+struct Input {
+    pipe: pipe::Sender,
+    /// The bytes that have been queued, and are not yet written.
+    behind: AtomicUsize,
 }
 
 /// A call that has been sent. Once it is dropped, a late answer is discarded.
@@ -80,13 +89,11 @@ struct Meta<'a> {
 }
 
 impl Pipes {
-    pub fn new(
-        output: impl AsyncRead + Send + Unpin + 'static,
-        input: impl AsyncWrite + Send + Unpin + 'static,
-    ) -> (Self, Calls) {
-        let (sender, lines) = mpsc::unbounded_channel();
-        tokio::spawn(write(lines, input));
-        let open = Open { input: sender, waiting: HashMap::new(), next_id: IDS.start };
+    pub fn new(output: impl AsyncRead + Send + Unpin + 'static, pipe: pipe::Sender) -> (Self, Calls) {
+        let (input, (queue, lines)) =
+            (Arc::new(Input { pipe, behind: AtomicUsize::new(0) }), mpsc::unbounded_channel());
+        tokio::spawn(input.clone().write(lines));
+        let open = Open { input, queue, waiting: HashMap::new(), next_id: IDS.start };
         let calls = Calls(Arc::new(Mutex::new(Some(open))));
         let rest = AsyncRwTransport::new_client(without_results(output, calls.clone()), tokio::io::sink());
         (Self { rest, calls: calls.clone() }, calls)
@@ -193,7 +200,35 @@ impl Open {
         let mut line = Vec::with_capacity(USUAL_LINE_BYTES);
         serde_json::to_writer(&mut line, message).ok()?;
         line.push(b'\n');
-        self.input.send(line).ok()
+        // A lone line goes at once. Beside other calls it is queued, so that those that are ready together take one write.
+        if self.waiting.is_empty() && self.input.behind.load(Ordering::Relaxed) == 0 {
+            line.drain(..self.input.pipe.try_write(&line).unwrap_or(0));
+        }
+        if line.is_empty() {
+            return Some(());
+        }
+        self.input.behind.fetch_add(line.len(), Ordering::Relaxed);
+        self.queue.send(line).ok()
+    }
+}
+
+impl Input {
+    async fn write(self: Arc<Self>, mut lines: mpsc::UnboundedReceiver<Vec<u8>>) -> io::Result<()> {
+        while let Some(mut ready) = lines.recv().await {
+            while let Ok(line) = lines.try_recv() {
+                ready.extend(line);
+            }
+            let mut left = &ready[..];
+            while !left.is_empty() {
+                self.pipe.writable().await?;
+                match self.pipe.try_write(left) {
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                    written => left = &left[written?..],
+                }
+            }
+            self.behind.fetch_sub(ready.len(), Ordering::Relaxed);
+        }
+        Ok(())
     }
 }
 
@@ -227,17 +262,6 @@ fn id_beside_result(line: &[u8]) -> Option<i64> {
     let (before, after) = line.strip_prefix('{')?.split_once(r#""result":"#)?;
     let (_, id) = before.split_once(r#""id":"#).or_else(|| after.rsplit_once(r#""id":"#))?;
     id.split([',', '}']).next()?.trim().parse().ok()
-}
-
-/// Lines that are ready together take one write.
-async fn write(mut lines: mpsc::UnboundedReceiver<Vec<u8>>, mut input: impl AsyncWrite + Unpin) -> io::Result<()> {
-    while let Some(mut ready) = lines.recv().await {
-        while let Ok(line) = lines.try_recv() {
-            ready.extend(line);
-        }
-        input.write_all(&ready).await?;
-    }
-    Ok(())
 }
 
 /// A line past rmcp's limit is passed on in pieces, for rmcp to refuse.

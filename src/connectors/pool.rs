@@ -146,9 +146,9 @@ impl Pool {
         Ok(())
     }
 
-    pub async fn close(&self, wanted: impl Fn(&Owner, &str) -> bool) {
+    pub fn close(&self, wanted: &dyn Fn(&Owner, &str) -> bool) -> impl Future<Output = Vec<()>> + Send + use<> {
         let closing = self.open().into_iter().filter(|((owner, name), _)| wanted(owner, name));
-        join_all(closing.map(|(_, live)| async move { live.close().await })).await;
+        join_all(closing.map(|(_, live)| async move { live.close().await }))
     }
 
     /// The open connections. Slots that hold nothing of use are dropped on the way.

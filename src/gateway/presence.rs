@@ -38,7 +38,10 @@ impl Presence {
             File::options().write(true).create(true).truncate(false).mode(0o600).open(dir.join(SERVICE_RECORD)).ok()?;
         fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive).ok()?;
         let presence = Self { pid: rustix::process::getpid().as_raw_pid(), address: reachable(address) };
-        file.set_len(0).and_then(|()| file.write_all(&text::to_json(&presence))).ok().map(|()| file)
+        // Spaces cover what is left of the last record, since to empty a file takes a tenth of a millisecond.
+        let mut record = text::to_json(&presence);
+        record.resize(record.len().max(file.metadata().ok()?.len() as usize), b' ');
+        file.write_all(&record).ok().map(|()| file)
     }
 
     pub fn find(deployment: &Deployment) -> Option<Self> {

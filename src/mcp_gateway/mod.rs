@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use self::clients::{Client, Clients};
-pub use self::protocol::{Backend, Handler, reply, the_two_tools};
+pub use self::protocol::{Backend, Handler, listing, reply, the_two_tools};
 use self::selection::{LIFETIME_SECS, Selections};
 use crate::audit::{Actor, Audit};
 use crate::connectors::{CallOptions, Known, Owner, Terms, Tool};

@@ -66,10 +66,7 @@ impl<B: Backend> ServerHandler for Handler<B> {
         if page.is_some_and(|page| page.cursor.is_some()) {
             return Err(ErrorData::invalid_params("the list has one page, so there is no such cursor", None));
         }
-        let tools = self.0.tools(&context).await.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
-        let tools = tools.into_iter().filter_map(|tool| serde_json::from_value(tool).ok());
-        let list = ListToolsResult::with_all_items(tools.collect());
-        Ok(ListToolsResult { ttl_ms: Some(0), cache_scope: Some(CacheScope::Private), ..list })
+        listing(self.0.tools(&context).await)
     }
 
     async fn call_tool(
@@ -91,6 +88,13 @@ impl<B: Backend> ServerHandler for Handler<B> {
         let call = crate::telemetry::resume(served, context.meta.get_traceparent(), call);
         reply(tokio::join!(call, relay).0).map(Into::into)
     }
+}
+
+pub fn listing(tools: Result<Vec<Value>>) -> Result<ListToolsResult, ErrorData> {
+    let tools = tools.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
+    let tools = tools.into_iter().filter_map(|tool| serde_json::from_value(tool).ok());
+    let list = ListToolsResult::with_all_items(tools.collect());
+    Ok(ListToolsResult { ttl_ms: Some(0), cache_scope: Some(CacheScope::Private), ..list })
 }
 
 /// How a call ended, as its client is told. A failure is a result that a model can read, unless there is no such tool.

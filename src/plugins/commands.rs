@@ -6,7 +6,7 @@ use super::{Kind, Plugin, Source, Summary};
 use crate::error::Result;
 use crate::services::Services;
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct CommandFile {
     name: Option<String>,

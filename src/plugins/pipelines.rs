@@ -14,7 +14,7 @@ use crate::text;
 const MAX_STEPS: usize = 100;
 const INPUT: &str = "input";
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct PipelineFile {
     name: Option<String>,

@@ -168,8 +168,11 @@ impl Source {
     }
 
     /// `name` picks the file's own `name` key, which must agree with what the file is called.
-    pub fn parse<T: DeserializeOwned>(&self, name: impl FnOnce(&T) -> Option<&str>) -> Result<T> {
-        let file: T = yaml::parse(&self.location(), &self.bytes)?;
+    pub fn parse<T: DeserializeOwned + Clone + Send + 'static>(
+        &self,
+        name: impl FnOnce(&T) -> Option<&str>,
+    ) -> Result<T> {
+        let file: T = yaml::parse_again(&self.location(), &self.bytes)?;
         match name(&file).filter(|name| *name != self.name) {
             Some(name) => Err(self
                 .mistake(format_args!("`name` is `{name}`, but the file is named for `{}`", self.name))

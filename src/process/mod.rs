@@ -28,7 +28,7 @@ use std::process::{Command, ExitCode, ExitStatus, Output, Stdio};
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
 use tokio::net::unix::pipe;
-use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
+use tokio::process::{ChildStderr, ChildStdout};
 
 pub use self::init::run_as_init;
 use crate::deployment::{Deployment, Environment, Limits};
@@ -148,15 +148,19 @@ impl Child {
         dir: &Path,
         argv: &[&str],
         own: &[(&str, &str)],
-    ) -> Result<(Self, ChildStdin, ChildStdout, ChildStderr)> {
+    ) -> Result<(Self, pipe::Sender, ChildStdout, ChildStderr)> {
         let mut command = supervised(deployment, allowance, dir, argv)?;
         let of_the_user = |name: &OsStr| !deployment.hosted && USER_VARIABLES.iter().any(|own| name == *own);
         command.envs(deployment.environment.iter().filter(|(name, _)| is_basic(name) || of_the_user(name)));
         command.envs(fixed_variables(deployment, allowance)).envs(wrapped(own));
-        let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-        let mut supervisor = started.map_err(|error| cannot_start(argv, &error))?;
-        match (supervisor.stdin.take(), supervisor.stdout.take(), supervisor.stderr.take()) {
-            (Some(input), Some(output), Some(errors)) => Ok((Self { supervisor }, input, output, errors)),
+        let start = || {
+            let (reader, writer) = std::io::pipe()?;
+            let supervisor = { command }.stdin(reader).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+            Ok((Self { supervisor }, pipe::Sender::from_owned_fd(writer.into())?))
+        };
+        let (mut child, input) = start().map_err(|error| cannot_start(argv, &error))?;
+        match (child.supervisor.stdout.take(), child.supervisor.stderr.take()) {
+            (Some(output), Some(errors)) => Ok((child, input, output, errors)),
             _ => Err(Code::Internal.error("a child has no pipes")),
         }
     }

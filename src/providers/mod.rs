@@ -13,6 +13,7 @@ mod message;
 mod responses;
 mod signing;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +23,7 @@ use http::header::{CONTENT_TYPE, HeaderName};
 use http::{HeaderValue, Method};
 use reqwest::Response;
 use serde_json::Value;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 use url::Url;
 
 pub use self::draft::{Channel, Draft, Stop};
@@ -103,7 +104,7 @@ impl Providers {
             match pause.filter(|pause| failure.retry && !draft.shown && *pause <= LONGEST_WAIT) {
                 Some(pause) => {
                     tracing::info!("trying profile `{}` again in {pause:.1?}: {}", model.profile_name, failure.error);
-                    tokio::time::sleep(pause).await;
+                    sleep(pause).await;
                 }
                 None => return Err(in_profile(model, failure.error)),
             }
@@ -152,19 +153,21 @@ impl Providers {
         let response = timeout(patience, self.send(model, &wire.path(model), Some(body))).await;
         let mut frames = wire.frames(expect_stream(response.map_err(|_| stalled(patience))??).await?);
 
-        let mut deadline = Instant::now() + patience;
+        // One timer that is put off costs far less than a new one for each event.
+        let mut deadline = pin!(sleep(patience));
         loop {
-            let flow = match timeout_at(deadline, frames.next()).await {
-                Ok(Some(Ok(frame))) => wire.decode(&frame, draft)?,
+            let next = tokio::select! { biased; next = frames.next() => Some(next), () = &mut deadline => None };
+            let flow = match next {
+                Some(Some(Ok(frame))) => wire.decode(&frame, draft)?,
                 _ if draft.closed => return Ok(()),
-                Ok(Some(Err(failure))) => return Err(failure),
-                Ok(None) => return Err(Failure::cut_off("the stream ended without its closing event")),
-                Err(_) => return Err(stalled(patience)),
+                Some(Some(Err(failure))) => return Err(failure),
+                Some(None) => return Err(Failure::cut_off("the stream ended without its closing event")),
+                None => return Err(stalled(patience)),
             };
+            // Only the usage can still follow the closing event, and that is not worth a long wait.
+            let wait = if draft.closed { patience.min(Duration::from_secs(5)) } else { patience };
             match flow {
-                // Only the usage can still follow the closing event, and that is not worth a long wait.
-                Flow::Progress if draft.closed => deadline = Instant::now() + patience.min(Duration::from_secs(5)),
-                Flow::Progress => deadline = Instant::now() + patience,
+                Flow::Progress => deadline.as_mut().reset(Instant::now() + wait),
                 Flow::KeepAlive => {}
                 Flow::End => {
                     // Reading to the end lets the connection be used again.

@@ -131,7 +131,7 @@ impl Models {
     pub fn layer(own: ModelsFile, deployment: &Arc<Deployment>, pins: &Arc<Pins>) -> Result<Self> {
         let mut supplied = ModelsFile::default();
         if let Some(path) = deployment.defaults_dir.as_ref().map(|dir| dir.join(FILE)) {
-            supplied = yaml::parse(&path.display().to_string(), &yaml::read_supplied(&path)?)?;
+            supplied = yaml::parse_again(&path.display().to_string(), &yaml::read_supplied(&path)?)?;
         }
         let from = |source| move |(name, profile)| (name, (profile, source));
         let profiles = supplied.profiles.into_iter().map(from(Source::Deployment));

@@ -1,9 +1,11 @@
 //! Reading the YAML that people write, and changing it without disturbing the rest.
 
+use std::any::Any;
 use std::borrow::Cow;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::path::Path;
 use std::str::FromStr;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -12,9 +14,11 @@ use serde_saphyr::NonFiniteFloatPolicy;
 use similar::{ChangeTag, TextDiff};
 use yaml_edit::{AsYaml, Mapping, Sequence, YamlFile, YamlNode};
 
-use crate::error::{Code, Error, IoContext, Result};
+use crate::error::{Code, Error, IoContext, Result, lock};
 use crate::text::{self, MAX_SETTINGS_BYTES};
 
+const KEPT_FILES: usize = 8;
+const MAX_KEPT_BYTES: usize = 16 << 10;
 const MAX_DEPTH: usize = 128;
 /// What aliases may add to a file, in values and in bytes.
 const MAX_REPEATED_VALUES: usize = 100_000;
@@ -30,6 +34,23 @@ pub fn parse<T: DeserializeOwned>(file: &str, bytes: &[u8]) -> Result<T> {
         Some(content) => read(file, &content, Reading::File),
         None => Err(error),
     })
+}
+
+/// The same, for files that are read at each turn and seldom change: the last few results are kept.
+pub fn parse_again<T: DeserializeOwned + Clone + Send + 'static>(file: &str, bytes: &[u8]) -> Result<T> {
+    type Parsed = (Vec<u8>, Box<dyn Any + Send>);
+    static KEPT: Mutex<VecDeque<Parsed>> = Mutex::new(VecDeque::new());
+    let same = |(own, value): &Parsed| value.downcast_ref::<T>().filter(|_| own == bytes).cloned();
+    if let Some(value) = lock(&KEPT).iter().find_map(same) {
+        return Ok(value);
+    }
+    let value: T = parse(file, bytes)?;
+    if bytes.len() <= MAX_KEPT_BYTES {
+        let mut kept = lock(&KEPT);
+        kept.push_front((bytes.into(), Box::new(value.clone())));
+        kept.truncate(KEPT_FILES);
+    }
+    Ok(value)
 }
 
 /// Reads what is about to be saved, with the same rules and messages, less the line.

@@ -1,24 +1,26 @@
 //! A value made from documents, and made again only when one of them has changed.
 
-use std::sync::Arc;
-
-use tokio::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use super::Documents;
-use crate::error::Result;
+use crate::error::{Result, lock};
 
-pub struct Cached<T>(Mutex<Option<(Vec<u8>, Arc<T>)>>);
+pub struct Cached<T> {
+    /// With the stamp of the documents that it was made from.
+    last: Mutex<Option<(Vec<u8>, Arc<T>)>>,
+    making: tokio::sync::Mutex<()>,
+}
 
 impl<T> Default for Cached<T> {
     fn default() -> Self {
-        Self(Mutex::default())
+        Self { last: Mutex::default(), making: Default::default() }
     }
 }
 
 impl<T> Cached<T> {
     /// The value as it was last made, which may be stale.
-    pub async fn last(&self) -> Option<Arc<T>> {
-        self.0.lock().await.as_ref().map(|(_, value)| value.clone())
+    pub fn last(&self) -> Option<Arc<T>> {
+        lock(&self.last).as_ref().map(|(_, value)| value.clone())
     }
 
     /// The store is asked every time, so the value is never older than the call.
@@ -30,10 +32,19 @@ impl<T> Cached<T> {
     ) -> Result<Arc<T>> {
         let paths: Vec<&str> = sources.iter().map(AsRef::as_ref).collect();
         let stamp = documents.port.stamp(&paths).await?;
-        let mut cached = self.0.lock().await;
-        match &*cached {
-            Some((known, value)) if *known == stamp => Ok(value.clone()),
-            _ => Ok(cached.insert((stamp, Arc::new(Box::pin(make()).await?))).1.clone()),
+        if let Some(value) = self.made_from(&stamp) {
+            return Ok(value);
         }
+        let _making = self.making.lock().await;
+        if let Some(value) = self.made_from(&stamp) {
+            return Ok(value);
+        }
+        let value = Arc::new(Box::pin(make()).await?);
+        *lock(&self.last) = Some((stamp, value.clone()));
+        Ok(value)
+    }
+
+    fn made_from(&self, stamp: &[u8]) -> Option<Arc<T>> {
+        lock(&self.last).as_ref().filter(|(own, _)| own == stamp).map(|(_, value)| value.clone())
     }
 }

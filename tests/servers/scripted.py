@@ -57,6 +57,7 @@ def misbehave(fault: str | None) -> None:
 def call(request: int, params: dict[str, Any]) -> None:
     order = params.get("arguments", {})
     misbehave(order.get("fault"))
+    SCRIPT.update(order.get("script", {}))
     for method in order.get("asks", []):
         send(id=method, method=method, params={})
         log({"method": "reply", **json.loads(sys.stdin.readline())})
@@ -78,6 +79,8 @@ def call(request: int, params: dict[str, Any]) -> None:
 
 def answer(message: dict[str, Any]) -> None:
     method, request, params = message.get("method"), message.get("id", 0), message.get("params") or {}
+    if method and method == SCRIPT.get("deaf_to"):
+        return
     if method == "initialize":
         about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "scripted", "version": "1"}}
         send(id=request, result={"protocolVersion": SCRIPT.get("revision", "2025-06-18"), **about})

@@ -1,24 +1,31 @@
 //! Documents as files, and small records as the keys of one JSON file.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use jiff::{SignedDuration, Timestamp};
+use rustix::fs::{AtFlags, Mode, OFlags, Stat, statat};
 use serde_json::value::RawValue;
 
 use super::files::{self, Lock};
+use super::kept::Kept;
 use crate::error::{Code, IoContext, Result, blocking};
 use crate::store::documents::{Document, DocumentPort, ROOTS, check_size};
 use crate::text;
 
 const SMALL: u64 = 64 << 10;
-const CLOCK_TICK: Duration = Duration::from_millis(20);
+const CLOCK_TICK: SignedDuration = SignedDuration::from_millis(20);
 
-pub struct Folder(pub Arc<Path>);
+pub struct Folder {
+    root: Arc<Path>,
+    opened: Kept<OwnedFd>,
+}
 
 pub struct JsonFile {
     pub root: Arc<Path>,
@@ -27,8 +34,25 @@ pub struct JsonFile {
 
 type Records = BTreeMap<String, Box<RawValue>>;
 
+impl Folder {
+    pub fn new(root: Arc<Path>) -> Self {
+        Self { root, opened: Kept::default() }
+    }
+}
+
 fn document(bytes: Bytes) -> Document {
     Document { bytes, version: String::new() }
+}
+
+/// What tells one state of a file from another.
+#[allow(clippy::unnecessary_cast, reason = "the fields' types differ between systems")]
+fn marks(file: &Stat, now: Timestamp) -> [u64; 4] {
+    let age = Timestamp::new(file.st_mtime as i64, file.st_mtime_nsec as i32).map(|at| now.duration_since(at));
+    // Within one tick of the filesystem's clock, a file could change again and look the same.
+    if age.is_ok_and(|age| (SignedDuration::ZERO..CLOCK_TICK).contains(&age)) {
+        return rand::random();
+    }
+    [file.st_ino as u64, file.st_size as u64, file.st_ctime as u64, file.st_ctime_nsec as u64]
 }
 
 fn lock(root: &Path) -> Result<Lock> {
@@ -46,62 +70,59 @@ fn read(root: &Path, path: &str) -> Result<Option<Bytes>> {
 #[async_trait]
 impl DocumentPort for Folder {
     fn root(&self) -> Option<&Path> {
-        Some(&self.0)
+        Some(&self.root)
     }
 
-    /// One `stat` each, made in place: it is on the path of every call to the MCP gateway.
+    /// One `stat` each, made in place and from the open root: it is on the path of every call to the MCP gateway.
     async fn stamp(&self, paths: &[&str]) -> Result<Vec<u8>> {
-        let (now, mut stamp) = (SystemTime::now(), Vec::with_capacity(paths.len() * 32));
-        let mut file = PathBuf::with_capacity(self.0.as_os_str().len() + 64);
-        for path in paths {
-            file.clear();
-            file.extend([&*self.0, Path::new(path)]);
-            let marks = match files::if_present(file.metadata()).at("read", &file)? {
-                None => [0; 4],
-                // Within one tick of the filesystem's clock, a file could change again and look the same.
-                Some(found)
-                    if found.modified().is_ok_and(|at| now.duration_since(at).is_ok_and(|age| age < CLOCK_TICK)) =>
-                {
-                    rand::random()
-                }
-                Some(found) => [found.ino(), found.len(), found.ctime() as u64, found.ctime_nsec() as u64],
-            };
-            stamp.extend(marks.map(u64::to_le_bytes).as_flattened());
-        }
-        Ok(stamp)
+        let open = || Ok(rustix::fs::open(&*self.root, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?);
+        let stamp = self.opened.with(open, |root| {
+            let (now, mut stamp) = (Timestamp::now(), Vec::with_capacity(paths.len() * 32));
+            for path in paths {
+                let found = files::if_present(statat(&*root, *path, AtFlags::empty()).map_err(io::Error::from));
+                let found = found.or_else(|error| Err(error).at("read", self.root.join(path)))?;
+                stamp.extend(found.map_or([0; 4], |found| marks(&found, now)).map(u64::to_le_bytes).as_flattened());
+            }
+            Ok(stamp)
+        });
+        files::if_present(stamp).at("read", &self.root)?.unwrap_or_else(|| Ok(vec![0; paths.len() * 32]))
     }
 
     async fn mark(&self, path: &str) -> Result<bool> {
-        let file = self.0.join(path);
+        let file = self.root.join(path);
         let create = || std::fs::File::options().write(true).create_new(true).mode(0o600).open(&file);
         let created = match create() {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
-                files::create_dir(file.parent().unwrap_or(&self.0)).map(|()| create())?
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                files::create_dir(file.parent().unwrap_or(&self.root)).map(|()| create())?
             }
             created => created,
         };
         match created {
-            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => Ok(false),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
             outcome => outcome.map(|_| true).at("create", &file),
         }
     }
 
     async fn unmark(&self, path: &str) -> Result<()> {
-        let file = self.0.join(path);
+        let file = self.root.join(path);
         files::if_present(tokio::fs::remove_file(&file).await).map(drop).at("remove", &file)
     }
 
     /// A small one is read in place, which takes less than a change of thread.
     async fn get(&self, path: &str) -> Result<Option<Document>> {
-        if self.0.join(path).metadata().ok().is_none_or(|found| found.is_file() && found.len() <= SMALL) {
-            return Ok(read(&self.0, path)?.map(document));
+        let file = self.root.join(path);
+        match files::if_present(file.metadata()).at("read", &file)? {
+            None => Ok(None),
+            Some(found) if found.is_file() && found.len() <= SMALL => Ok(files::read(&file)?.map(document)),
+            Some(_) => {
+                let (root, path) = (self.root.clone(), path.to_owned());
+                blocking(move || Ok(read(&root, &path)?.map(document))).await
+            }
         }
-        let (root, path) = (self.0.clone(), path.to_owned());
-        blocking(move || Ok(read(&root, &path)?.map(document))).await
     }
 
     async fn swap(&self, path: &str, seen: Option<&Document>, new: Option<Bytes>) -> Result<bool> {
-        let (root, path, seen) = (self.0.clone(), path.to_owned(), seen.map(|seen| seen.bytes.clone()));
+        let (root, path, seen) = (self.root.clone(), path.to_owned(), seen.map(|seen| seen.bytes.clone()));
         blocking(move || {
             let _lock = lock(&root)?;
             if read(&root, &path)? != seen {
@@ -118,7 +139,7 @@ impl DocumentPort for Folder {
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<String>> {
-        let (root, prefix) = (self.0.clone(), prefix.to_owned());
+        let (root, prefix) = (self.root.clone(), prefix.to_owned());
         blocking(move || {
             let starts = prefix.rsplit_once('/').map_or_else(|| ROOTS.to_vec(), |(dir, _)| vec![dir]);
             let mut paths = Vec::new();

@@ -3,35 +3,25 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use uuid::Uuid;
 
 use super::files::{self, Lock};
+use super::kept::Kept;
 use super::lines::{self, Backwards};
-use crate::error::{IoContext, Result, blocking, lock};
+use crate::error::{IoContext, Result, blocking};
 use crate::store::journal::JournalPort;
 use crate::store::{Page, Stream, bad_cursor};
 
 const SHORT: usize = 4096;
-/// A file that has been rotated or removed is noticed within this.
-const KEPT_OPEN: Duration = Duration::from_millis(10);
 
 pub struct Files {
     root: Arc<Path>,
-    last: Mutex<Option<Opened>>,
-}
-
-/// The file that was last appended to.
-struct Opened {
-    stream: Stream,
-    file: File,
-    at: Instant,
-    /// Where the last append ended.
-    end: u64,
+    /// Each stream's file, and where the last append to it ended.
+    opened: [Kept<(File, u64)>; Stream::ALL.len()],
 }
 
 pub fn path(root: &Path, stream: Stream) -> PathBuf {
@@ -40,20 +30,18 @@ pub fn path(root: &Path, stream: Stream) -> PathBuf {
 
 impl Files {
     pub fn new(root: Arc<Path>) -> Self {
-        Self { root, last: Mutex::default() }
+        Self { root, opened: Default::default() }
     }
 
     /// `None` if the file is not there, or someone else is writing it.
     fn append_in_place(&self, stream: Stream, text: &[u8]) -> Option<io::Result<()>> {
-        let mut last = lock(&self.last);
-        let recent = last.take().filter(|last| last.stream == stream && last.at.elapsed() < KEPT_OPEN);
-        let Opened { file, end, .. } = last.insert(recent.or_else(|| {
-            let file = lines::for_appending().open(path(&self.root, stream)).ok()?;
-            Some(Opened { stream, file, at: Instant::now(), end: 0 })
-        })?);
-        file.try_lock().ok()?;
-        let written = lines::append_after(file, *end, text).map(|now| *end = now);
-        Some(written.and(file.unlock()))
+        let open = || Ok((lines::for_appending().open(path(&self.root, stream))?, 0));
+        let append = |(file, end): &mut (File, u64)| {
+            file.try_lock().ok()?;
+            let written = lines::append_after(file, *end, text).map(|now| *end = now);
+            Some(written.and(file.unlock()))
+        };
+        self.opened[stream as usize].with(open, append).ok()?
     }
 }
 

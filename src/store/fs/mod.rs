@@ -7,6 +7,7 @@ mod documents;
 pub mod files;
 mod index;
 mod journal;
+mod kept;
 mod lines;
 mod sessions;
 
@@ -33,7 +34,7 @@ pub(super) fn open(base: &Path, scope: &Scope) -> Result<Backend> {
     }
     let root: Arc<Path> = scope_dir(base, scope).into();
     Ok(Backend {
-        documents: Arc::new(Folder(root.clone())),
+        documents: Arc::new(Folder::new(root.clone())),
         secret_records: Arc::new(JsonFile { root: root.clone(), name: SECRETS }),
         keychain_names: Arc::new(JsonFile { root: root.clone(), name: KEYCHAIN }),
         sessions: Arc::new(sessions::Logs::new(&root)),
@@ -80,7 +81,7 @@ impl Sweeper for Layout {
             // A file that no longer parses still holds something.
             secrets += JsonFile { root: root.clone(), name }.list("").await.map_or(1, |names| names.len() as u64);
         }
-        let documents = Folder(root.clone()).list("").await?.len() as u64;
+        let documents = Folder::new(root.clone()).list("").await?.len() as u64;
         blocking(move || {
             let count = |stream| {
                 let path = journal::path(&root, stream);

@@ -7,6 +7,7 @@ use std::fs::{File, Metadata, TryLockError};
 use std::io::{BufRead, BufReader, ErrorKind, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -46,6 +47,8 @@ struct Held {
     cancel: PathBuf,
     /// The end of the log, unless another process has written to it too.
     end: Mutex<Option<Bookmark>>,
+    /// Where this holder's last append ended.
+    whole: AtomicU64,
 }
 
 impl Logs {
@@ -139,12 +142,13 @@ impl Log {
         Ok(Tail { records, from_start, bookmark })
     }
 
-    fn append(&self, text: Vec<u8>, durability: Durability) -> Result<()> {
-        lines::append(&self.file, text).at("write", &self.path)?;
+    /// A whole line is known to end at `whole`. Gives the new length.
+    fn append(&self, whole: u64, text: &[u8], durability: Durability) -> Result<u64> {
+        let length = lines::append_after(&self.file, whole, text).at("write", &self.path)?;
         if durability == Durability::Synced {
             self.file.sync_data().at("sync", &self.path)?;
         }
-        Ok(())
+        Ok(length)
     }
 
     fn is_leased(&self) -> Result<bool> {
@@ -195,7 +199,7 @@ impl SessionPort for Logs {
                 file => Log { id: info.id, file: file.at("create", &path)?, path },
             };
             files::inherit_owner(&log.path)?;
-            log.append(text, Durability::Written).inspect_err(|_| drop(files::remove(&log.path)))?;
+            log.append(0, &text, Durability::Written).inspect_err(|_| drop(files::remove(&log.path)))?;
             index.push(&info)?;
             log.file.sync_all().at("sync", &log.path)?;
             files::sync_parent(&log.path).map(|()| true)
@@ -240,7 +244,7 @@ impl SessionPort for Logs {
             let index = Index::lock(&logs.dir)?;
             log.ensure_linked().map_err(|_| no_session(id))?;
             let info = SessionInfo { title: Some(title), updated_at: Timestamp::now(), ..old };
-            log.append(to_lines(Some(&info), &[]), Durability::Synced)?;
+            log.append(0, &to_lines(Some(&info), &[]), Durability::Synced)?;
             index.push(&info).map(|()| info)
         })
         .await
@@ -268,7 +272,7 @@ impl SessionPort for Logs {
             if titled {
                 tail.bookmark.info.title = first_title;
             }
-            let held = Held { log, cancel, end: Mutex::new(Some(tail.bookmark.clone())) };
+            let held = Held { log, cancel, end: Mutex::new(Some(tail.bookmark.clone())), whole: 0.into() };
             if titled {
                 held.write(to_lines(Some(&tail.bookmark.info), &[]), None, Durability::Written)?;
             }
@@ -299,7 +303,8 @@ impl Held {
         let mut end = lock(&self.end);
         let (before, written) = (end.take(), text.len() as u64);
         self.log.ensure_linked()?;
-        self.log.append(text, durability)?;
+        let whole = self.log.append(self.whole.load(Ordering::Relaxed), &text, durability)?;
+        self.whole.store(whole, Ordering::Relaxed);
         let now = self.log.file.metadata().at("read", &self.log.path)?;
         *end = before.filter(|before| before.place == place(now.ino(), now.len().saturating_sub(written)));
         if let Some(end) = &mut *end {

@@ -5,7 +5,7 @@ mod bridge;
 mod clients;
 mod jev;
 mod official;
-mod plain_calls;
+mod plain;
 mod selections;
 mod semantic;
 mod service;
