@@ -21,10 +21,11 @@ HEAD = """\
 /* Written by benches/layout.py. The kernel maps a binary in large pieces, so a process's memory is mostly the
    neighbours of the code that it runs. This puts that code together. A stale line does no harm. */
 SECTIONS { .text.hot : {
+*(.plt)
 *crt*.o(.text)
 *(.text.startup* .text.exit*)
 """
-TAIL = "} } INSERT AFTER .text;\n"
+TAIL = "} } INSERT BEFORE .text;\n"
 TRAP = 0xCC
 # So that the option's code is reached too.
 WITH_HOME = '[ "$1" = __supervise ] || set -- --home "$HOME/.muaz" "$@"'

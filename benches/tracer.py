@@ -65,6 +65,9 @@ def main() -> None:
     program, (attached, tell) = os.getpid(), os.pipe()
     libc.prctl(PR_SET_PTRACER, ctypes.c_long(-1))
     if os.fork() == 0:
+        # A supervisor ends all its children, so this must not stay one.
+        if os.fork():
+            os._exit(0)
         os.closerange(0, 3)
         libc.ptrace(SEIZE, program, 0, FOLLOW_FORKS_THREADS_AND_EXECS)
         os.close(tell)
@@ -72,6 +75,7 @@ def main() -> None:
         os._exit(0)
     os.close(tell)
     os.read(attached, 1)
+    os.wait()
     os.execv(trapped, [trapped, *arguments])
 
 

@@ -56,12 +56,10 @@ impl Audit {
 
     /// For an action that ended in this word, or in an error's code.
     pub fn ended(actor: Actor, action: &str, target: &str, outcome: Result<&str, &Error>) -> Self {
-        Self::new(
-            actor,
-            action,
-            target,
-            &outcome.map_or_else(|error| text::spelling(error.code).to_lowercase(), String::from),
-        )
+        match outcome {
+            Ok(word) => Self::new(actor, action, target, word),
+            Err(error) => Self::new(actor, action, target, &text::spelling(error.code).to_lowercase()),
+        }
     }
 
     pub async fn write(self, journal: &Journal) -> Result<()> {

@@ -41,7 +41,7 @@ impl Services {
 
     /// The settings that this content of `config.yaml` gives.
     pub fn settings_in(&self, saved: &[u8]) -> Result<Settings> {
-        let settings = Settings::new(yaml::parse_again(config::FILE, saved)?, self.pins.clone())?;
+        let settings = Settings::new(parse(config::FILE, saved)?, self.pins.clone())?;
         crate::telemetry::follow(settings.telemetry.otlp_endpoint.as_ref());
         Ok(settings)
     }
@@ -50,8 +50,8 @@ impl Services {
         Models::layer(self.read(models::FILE).await?, &self.deployment, &self.pins)
     }
 
-    pub async fn read<T: DeserializeOwned + Clone + Send + 'static>(&self, path: &str) -> Result<T> {
-        yaml::parse_again(path, &self.bytes(path).await?)
+    pub async fn read<T: DeserializeOwned + Default + Clone + Send + 'static>(&self, path: &str) -> Result<T> {
+        parse(path, &self.bytes(path).await?)
     }
 
     /// A document's content; a missing one is empty.
@@ -65,4 +65,9 @@ impl Services {
             Audit::ended(actor, action, target, outcome.as_ref().map(|_| "ok")).write(&self.store.journal).await;
         outcome.and_then(|value| written.map(|()| value))
     }
+}
+
+/// Most installs lack some of the files, and then need not start the parser.
+fn parse<T: DeserializeOwned + Default + Clone + Send + 'static>(path: &str, bytes: &[u8]) -> Result<T> {
+    if bytes.is_empty() { Ok(T::default()) } else { yaml::parse_again(path, bytes) }
 }

@@ -48,6 +48,9 @@ pub fn read_up_to(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
 
 /// The first `chars` characters.
 pub fn head(text: &str, chars: usize) -> &str {
+    if text.len() <= chars {
+        return text;
+    }
     text.char_indices().nth(chars).map_or(text, |(end, _)| &text[..end])
 }
 
@@ -114,12 +117,19 @@ fn pieces<'a>(template: &'a str, open: &'a str, close: &'a str) -> impl Iterator
 
 /// How a unit enum variant is spelled in files and JSON.
 pub fn spelling(variant: impl Serialize) -> String {
-    to_value(variant).as_str().unwrap_or_default().to_owned()
+    match to_value(variant) {
+        serde_json::Value::String(word) => word,
+        _ => String::new(),
+    }
 }
 
 /// JSON of one of muaz's own types, all of which have string keys.
 pub fn to_json(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).expect("the type serializes to JSON")
+}
+
+pub fn to_raw(value: &impl Serialize) -> Box<serde_json::value::RawValue> {
+    serde_json::value::to_raw_value(value).expect("the type serializes to JSON")
 }
 
 pub fn to_value(value: impl Serialize) -> serde_json::Value {

@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 
 use super::{ACTOR, clients, service};
 use crate::agent::Engine;
-use crate::connectors::{CallOptions, Connection, connect_http};
+use crate::connectors::{CallOptions, Connection, ToolResult, connect_http};
 use crate::egress::{Reach, sensitive_header};
 use crate::error::{Code, Error, Result};
 use crate::gateway::Presence;
@@ -112,7 +112,7 @@ impl Backend for Bridge {
         name: &str,
         arguments: Map<String, Value>,
         options: CallOptions,
-    ) -> Result<Value> {
+    ) -> Result<ToolResult> {
         self.gateway.clients.confirm(&self.caller.client).await?;
         match self.upstream().await?.filter(|_| matches!(name, FIND | EXECUTE)) {
             None => self.gateway.call(&self.caller, name, arguments, options).await,

@@ -4,11 +4,13 @@ use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 
+use futures_util::future::OptionFuture;
+
 use super::output::Format;
 use super::{clients, service};
 use crate::deployment::Deployment;
 use crate::error::{Code, Result};
-use crate::gateway::{Credentials, Gateway, Presence, TokenSource, reachable};
+use crate::gateway::{Credentials, Gateway, Presence, TokenSource, listen, reachable};
 use crate::services::Services;
 
 /// Serve the browser UI, the HTTP API and the MCP gateway
@@ -66,6 +68,9 @@ async fn serve(deployment: Deployment, args: Args, home: Option<&Path>) -> Resul
     if args.detached {
         rustix::process::setsid().map_err(|error| Code::Io.error(error))?;
     }
+    // Where the port is known, a caller can connect while the store is being opened, and need not try again.
+    let known_port = args.port.or(deployment.port).filter(|_| args.command.is_none() && deployment.tenant.is_none());
+    let socket = OptionFuture::from(known_port.map(|port| listen(&args.host, port))).await.transpose()?;
     let (services, site) = Services::connect(deployment).await?;
     if let Some(limits) = services.deployment.tenant.as_ref().map(|tenant| tenant.limits) {
         // The hub has checked the database's shape. A mistake in the user's settings must not shut them out of the UI.
@@ -87,7 +92,11 @@ async fn serve(deployment: Deployment, args: Args, home: Option<&Path>) -> Resul
         return Ok(());
     }
 
-    let gateway = Gateway::bind(services, credentials, &args.host, port).await?;
+    let socket = match socket {
+        Some(socket) => socket,
+        None => listen(&args.host, port).await?,
+    };
+    let gateway = Gateway::new(services, credentials, socket)?;
     let address = gateway.address;
     let announce = |credentials: &Credentials| {
         say!("muaz is listening on http://{address}");

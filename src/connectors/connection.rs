@@ -22,6 +22,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::ToolResult;
 use super::pipes::Calls;
 use crate::error::{Code, Error, causes, lock};
 use crate::text;
@@ -140,7 +141,7 @@ impl Connection {
         arguments: Map<String, Value>,
         timeout: Duration,
         options: CallOptions,
-    ) -> Result<Value, Failure> {
+    ) -> Result<ToolResult, Failure> {
         let mut meta = RequestMetaObject::default();
         if let Some(parent) = crate::telemetry::traceparent() {
             meta.set_traceparent(parent);
@@ -163,7 +164,7 @@ impl Connection {
                 let sent =
                     Box::pin(self.service.send_request_with_option(request, PeerRequestOptions::no_options())).await?;
                 let (id, token) = (sent.id.clone(), sent.progress_token.clone());
-                let answer = async { Ok(text::to_value(sent.await_response().await?)) };
+                let answer = async { Ok(text::to_raw(&sent.await_response().await?)) };
                 (id, token, Box::pin(answer).right_future())
             }
         };
@@ -176,7 +177,7 @@ impl Connection {
                     // Reports that came with the answer are in tasks that have yet to run.
                     tokio::task::yield_now().await;
                 }
-                return tool_result(answer?);
+                return Ok(ToolResult::new(answer?)?);
             }
             () = options.stop.cancelled() => "the call was cancelled".into(),
             limit = watching.run_out(timeout) => format!("it did not answer in {} seconds", limit.as_secs()),
@@ -280,18 +281,6 @@ impl From<ServiceError> for Failure {
             error => failed(error),
         };
         Self { error, challenge, fatal }
-    }
-}
-
-fn tool_result(result: Value) -> Result<Value, Failure> {
-    let has_parts = || match result.get("content") {
-        None | Some(Value::Null) => result.get("structuredContent").is_some() || result["isError"].is_boolean(),
-        Some(content) => content.is_array(),
-    };
-    match result["resultType"].as_str() {
-        Some("input_required") => Err(failed("the tool asks for further input, which muaz cannot give").into()),
-        None | Some("complete") if has_parts() => Ok(result),
-        _ => Err(failed("its answer is not a tool's result").into()),
     }
 }
 

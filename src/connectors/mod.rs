@@ -15,6 +15,7 @@ pub mod oauth;
 mod pipes;
 mod pool;
 pub mod registry;
+mod result;
 mod runtimes;
 mod stdio;
 mod tool;
@@ -36,6 +37,7 @@ use self::learning::Attempt;
 use self::oauth::SignIn;
 pub use self::pool::Owner;
 use self::pool::{Busy, Live, Pool, Slot, too_slow};
+pub use self::result::ToolResult;
 pub use self::runtimes::Runtime;
 use self::stdio::Server;
 pub use self::tool::{Tool, slug};
@@ -90,7 +92,7 @@ impl Connectors {
         terms: &Arc<Terms>,
         options: CallOptions,
         check: impl FnOnce() -> F,
-    ) -> Result<Value> {
+    ) -> Result<ToolResult> {
         let entry = known.entry(&tool.server)?;
         let lease = options.stop.run_until_cancelled(self.lease(owner, entry, terms));
         let (leased, arguments) = tokio::join!(biased; lease, async { arguments() });

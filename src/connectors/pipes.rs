@@ -18,6 +18,7 @@ use rmcp::transport::async_rw::{AsyncRwTransport, DEFAULT_MAX_LINE_LENGTH};
 use rmcp::{RoleClient, ServiceError};
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader, Sink};
 use tokio::net::unix::pipe;
@@ -33,6 +34,7 @@ const IDS: std::ops::Range<i64> = 1 << 30..1 << 31;
 const READ_BYTES: usize = 64 << 10;
 const USUAL_LINE_BYTES: usize = 512;
 
+type Reply = Result<Box<RawValue>, Failure>;
 type Lines = StreamReader<BoxStream<'static, io::Result<Bytes>>, Bytes>;
 
 /// rmcp's end.
@@ -48,7 +50,7 @@ pub struct Calls(Arc<Mutex<Option<Open>>>);
 struct Open {
     input: Arc<Input>,
     queue: mpsc::UnboundedSender<Vec<u8>>,
-    waiting: HashMap<i64, oneshot::Sender<Result<Value, Failure>>>,
+    waiting: HashMap<i64, oneshot::Sender<Reply>>,
     next_id: i64,
 }
 
@@ -61,7 +63,7 @@ struct Input {
 /// A call that has been sent. Once it is dropped, a late answer is discarded.
 pub struct Sent {
     pub id: i64,
-    answer: oneshot::Receiver<Result<Value, Failure>>,
+    answer: oneshot::Receiver<Reply>,
     calls: Calls,
 }
 
@@ -117,7 +119,7 @@ impl Transport<RoleClient> for Pipes {
             };
             match message {
                 JsonRpcMessage::Response(response) if let Some(id) = own_id(&response.id) => {
-                    self.calls.answer(id, Ok(text::to_value(response.result)))
+                    self.calls.answer(id, Ok(text::to_raw(&response.result)))
                 }
                 JsonRpcMessage::Error(error) if let Some(id) = error.id.as_ref().and_then(own_id) => {
                     self.calls.answer(id, Err(ServiceError::McpError(error.error).into()))
@@ -162,11 +164,11 @@ impl Calls {
         Ok(Sent { id, answer, calls: self.clone() })
     }
 
-    fn answer(&self, id: i64, answer: Result<Value, Failure>) {
+    fn answer(&self, id: i64, answer: Reply) {
         let _ = self.forget(id).map(|caller| caller.send(answer));
     }
 
-    fn forget(&self, id: i64) -> Option<oneshot::Sender<Result<Value, Failure>>> {
+    fn forget(&self, id: i64) -> Option<oneshot::Sender<Reply>> {
         lock(&self.0).as_mut()?.waiting.remove(&id)
     }
 
@@ -180,13 +182,13 @@ impl Calls {
         #[derive(Deserialize)]
         struct Answer {
             id: i64,
-            result: Option<Value>,
+            result: Option<Box<RawValue>>,
             error: Option<Value>,
         }
         let answer = match serde_json::from_slice(line) {
             Ok(Answer { id, error: Some(error), .. }) => Some((id, Err(refusal(error)))),
             Ok(Answer { id, result, .. }) => result.map(|result| (id, Ok(result))),
-            // Such as Python's `NaN`, or half a character. Its caller would otherwise wait out the whole timeout.
+            // Such as Python's `NaN`. Its caller would otherwise wait out the whole timeout.
             Err(error) if error.is_syntax() => id_beside_result(line)
                 .map(|id| (id, Err(failed(format_args!("its result cannot be read: {error}")).into()))),
             Err(_) => None,
@@ -233,7 +235,7 @@ impl Input {
 }
 
 impl Sent {
-    pub async fn answer(mut self) -> Result<Value, Failure> {
+    pub async fn answer(mut self) -> Reply {
         (&mut self.answer).await.map_err(|_| ServiceError::TransportClosed)?
     }
 }

@@ -26,6 +26,7 @@ pub use self::credentials::{Credentials, TokenSource};
 use self::entrance::Entrance;
 pub use self::presence::{Presence, reachable};
 use self::server::Stop;
+pub use self::server::listen;
 pub use self::tenant::serve_hub;
 pub use self::ui::markdown;
 use crate::agent::Engine;
@@ -60,8 +61,8 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub async fn bind(services: Arc<Services>, credentials: Credentials, host: &str, port: u16) -> Result<Self> {
-        let (listener, address) = server::listen(host, port).await?;
+    pub fn new(services: Arc<Services>, credentials: Credentials, socket: (TcpListener, SocketAddr)) -> Result<Self> {
+        let (listener, address) = socket;
         let (on_loopback, deployment) = (address.ip().is_loopback(), &services.deployment);
         if deployment.store.is_database() && !on_loopback && !deployment.scope_is_set {
             return Err(Code::InvalidEnvironment

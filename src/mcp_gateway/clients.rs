@@ -1,6 +1,6 @@
 //! Named clients and their tokens. The document holds hashes; the tokens are in the secret store.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -62,7 +62,8 @@ pub struct Clients {
 
 impl Client {
     pub fn admin() -> Arc<Self> {
-        Self::vouched_for(ADMIN, Role::Admin)
+        static ONLY: LazyLock<Arc<Client>> = LazyLock::new(|| Client::vouched_for(ADMIN, Role::Admin));
+        ONLY.clone()
     }
 
     pub fn vouched_for(name: &str, role: Role) -> Arc<Self> {

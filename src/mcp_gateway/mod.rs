@@ -7,16 +7,17 @@ mod selection;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use self::clients::{Client, Clients};
-pub use self::protocol::{Backend, Handler, listing, reply, the_two_tools};
+pub use self::protocol::{Backend, HELD_REPORTS, Handler, listing, reply, the_two_tools};
 use self::selection::{LIFETIME_SECS, Selections};
 use crate::audit::{Actor, Audit};
-use crate::connectors::{CallOptions, Known, Owner, Terms, Tool};
+use crate::connectors::{CallOptions, Known, Owner, Terms, Tool, ToolResult};
 use crate::error::{Code, Error, Result, lock};
-use crate::ranking::{EXECUTE, FIND, Finder, Found, Query, Shelf};
+use crate::ranking::{Candidate, EXECUTE, FIND, Finder, Found, Query, Shelf, Verdict};
 use crate::services::Services;
 use crate::settings::{ToolName, config};
 use crate::store::Cached;
@@ -56,6 +57,31 @@ struct Choice {
     arguments: Option<Map<String, Value>>,
 }
 
+/// What `find_tool` gives.
+#[derive(Serialize)]
+struct Offer {
+    status: Verdict,
+    ranker: config::Ranker,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    selection_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expires_in: Option<u32>,
+    candidates: Vec<Candidate>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Structured<'a> {
+    content: [Text<'a>; 1],
+    structured_content: &'a RawValue,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "text")]
+struct Text<'a> {
+    text: &'a str,
+}
+
 impl McpGateway {
     pub fn new(finder: Arc<Finder>) -> Arc<Self> {
         let services = finder.connectors.services.clone();
@@ -85,17 +111,15 @@ impl McpGateway {
         name: &str,
         arguments: Map<String, Value>,
         options: CallOptions,
-    ) -> Result<Value> {
+    ) -> Result<ToolResult> {
         match name {
             FIND => {
                 let found = Box::pin(self.find(caller, arguments)).await;
-                let word = found.as_ref().map(|found| found["status"].as_str().unwrap_or_default());
+                let word = found.as_ref().map(|(status, _)| status.as_str());
                 self.record(caller, "find", "", word).await;
-                found.map(|found| {
-                    let text = serde_json::to_string(&found).unwrap_or_default();
-                    let content = vec![Value::from_iter([("type", "text".to_owned()), ("text", text)])].into();
-                    Value::from_iter([("content", content), ("structuredContent", found)])
-                })
+                let (_, found) = found?;
+                let content = [Text { text: found.get() }];
+                ToolResult::new(text::to_raw(&Structured { content, structured_content: &found }))
             }
             EXECUTE => {
                 let Choice { selection_id, tool_id, arguments } = parse(arguments)?;
@@ -116,7 +140,7 @@ impl McpGateway {
         name: &str,
         arguments: Map<String, Value>,
         options: CallOptions,
-    ) -> Result<Value> {
+    ) -> Result<ToolResult> {
         let view = self.view(&caller.client).await?;
         let tool = view.by_wire_name(name).ok_or_else(|| no_such_tool(name))?;
         let outcome = async {
@@ -128,18 +152,17 @@ impl McpGateway {
         self.record_call(caller, Some(tool), outcome.await).await
     }
 
-    async fn find(&self, caller: &Caller, arguments: Map<String, Value>) -> Result<Value> {
+    /// Gives the search's status too.
+    async fn find(&self, caller: &Caller, arguments: Map<String, Value>) -> Result<(String, Box<RawValue>)> {
         let found = self.search(&caller.client, &parse(arguments)?).await.map_err(|error| match error.code {
             Code::InvalidRequest => Error { code: Code::InvalidArguments, ..error },
             _ => error,
         })?;
-        let tools: Vec<&Tool> = found.candidates.iter().map(|candidate| &*candidate.tool).collect();
-        let mut reply = text::to_value(&found);
-        if let Some(reply) = reply.as_object_mut().filter(|_| !tools.is_empty()) {
-            reply.shift_insert(2, "selection_id".into(), self.selections.issue(caller, &tools).await?.into());
-            reply.shift_insert(3, "expires_in".into(), LIFETIME_SECS.into());
-        }
-        Ok(reply)
+        let Found { status, ranker, candidates } = found;
+        let tools: Vec<&Tool> = candidates.iter().map(|candidate| &*candidate.tool).collect();
+        let selection_id = if tools.is_empty() { None } else { Some(self.selections.issue(caller, &tools).await?) };
+        let expires_in = selection_id.is_some().then_some(LIFETIME_SECS);
+        Ok((text::spelling(status), text::to_raw(&Offer { status, ranker, selection_id, expires_in, candidates })))
     }
 
     async fn execute(
@@ -149,7 +172,7 @@ impl McpGateway {
         (selection_id, tool_id): (&str, &str),
         arguments: Map<String, Value>,
         options: CallOptions,
-    ) -> Result<Value> {
+    ) -> Result<ToolResult> {
         let selection = self.selections.open(caller, selection_id, tool_id).await?;
         let tool = view.known.tool(tool_id).ok_or_else(|| changed(tool_id))?;
         admit(&view.known, &view.terms, &caller.client, tool)?;
@@ -168,7 +191,7 @@ impl McpGateway {
         tool: &Tool,
         arguments: impl FnOnce() -> Result<Map<String, Value>>,
         options: CallOptions,
-    ) -> Result<Value> {
+    ) -> Result<ToolResult> {
         let still_admitted = || async {
             let (now, ()) = tokio::try_join!(self.view(&caller.client), self.clients.confirm(&caller.client))?;
             match now.known.tool(&tool.id) {
@@ -188,7 +211,7 @@ impl McpGateway {
                 still_admitted,
             ))
             .await;
-        measured.end_call(outcome.as_ref().map(|result| result["isError"] == true));
+        measured.end_call(outcome.as_ref().map(|result| result.is_error));
         outcome
     }
 
@@ -209,16 +232,21 @@ impl McpGateway {
         Ok(view)
     }
 
-    async fn record_call(&self, caller: &Caller, tool: Option<&Arc<Tool>>, outcome: Result<Value>) -> Result<Value> {
-        let word = outcome.as_ref().map(|result| if result["isError"] == true { "error" } else { "ok" });
+    async fn record_call(
+        &self,
+        caller: &Caller,
+        tool: Option<&Arc<Tool>>,
+        outcome: Result<ToolResult>,
+    ) -> Result<ToolResult> {
+        let word = outcome.as_ref().map(|result| if result.is_error { "error" } else { "ok" });
         self.record(caller, "call", tool.map_or("", |tool| &tool.id), word).await;
         outcome
     }
 
     /// A tool that has run must give its result, so a record that cannot be written is only logged.
     async fn record(&self, caller: &Caller, action: &str, target: &str, outcome: Result<&str, &Error>) {
-        let audit = Audit::ended(Actor::Api, &format!("{ACTIVITY}{action}"), target, outcome);
-        let audit = Audit { actor: format!("client:{}", caller.client.name), ..audit };
+        let audit = Audit::ended(Actor::Api, &[ACTIVITY, action].concat(), target, outcome);
+        let audit = Audit { actor: ["client:", &caller.client.name].concat(), ..audit };
         if let Err(error) = audit.write(&self.services.store.journal).await {
             tracing::warn!("a call is missing from the audit log: {error}");
         }

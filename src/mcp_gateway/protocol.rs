@@ -9,7 +9,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Map, Value, json};
 use tokio::sync::mpsc;
 
-use crate::connectors::CallOptions;
+use crate::connectors::{CallOptions, ToolResult};
 use crate::error::{Code, Result};
 use crate::ranking::{EXECUTE, FIND, Query};
 use crate::text;
@@ -19,6 +19,9 @@ This gateway stands in front of many tools. For each step of your work, call fin
 Choose one of its candidates, write arguments that fit that candidate's input_schema, get your user's approval if \
 the action needs it, and call execute_tool. A selection lasts five minutes and runs one call. A failed call is never \
 retried for you: its error begins with a code, and says what to do.";
+
+/// Reports of progress that wait for a slow client. Later ones are dropped.
+pub const HELD_REPORTS: usize = 64;
 
 /// Where calls go.
 pub trait Backend: Send + Sync + 'static {
@@ -37,7 +40,7 @@ pub trait Backend: Send + Sync + 'static {
         name: &str,
         arguments: Map<String, Value>,
         options: CallOptions,
-    ) -> impl Future<Output = Result<Value>> + Send;
+    ) -> impl Future<Output = Result<ToolResult>> + Send;
 
     /// Of the tool that is being called, by which rmcp checks the `Mcp-Param-*` headers.
     fn definition(&self) -> Option<&Value> {
@@ -75,7 +78,7 @@ impl<B: Backend> ServerHandler for Handler<B> {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let token = context.meta.get_progress_token();
-        let (sender, mut reports) = mpsc::channel::<ProgressNotificationParam>(64);
+        let (sender, mut reports) = mpsc::channel::<ProgressNotificationParam>(HELD_REPORTS);
         let options = CallOptions { stop: context.ct.clone(), progress: token.is_some().then_some(sender) };
         let relay = async {
             while let (Some(token), Some(mut report)) = (&token, reports.recv().await) {
@@ -98,12 +101,8 @@ pub fn listing(tools: Result<Vec<Value>>) -> Result<ListToolsResult, ErrorData> 
 }
 
 /// How a call ended, as its client is told. A failure is a result that a model can read, unless there is no such tool.
-pub fn reply(outcome: Result<Value>) -> Result<CallToolResult, ErrorData> {
-    let result = outcome.and_then(|result| {
-        serde_json::from_value::<CallToolResult>(result)
-            .map_err(|error| Code::ConnectorFailed.error(format_args!("its result is malformed: {error}")))
-    });
-    match result {
+pub fn reply(outcome: Result<ToolResult>) -> Result<CallToolResult, ErrorData> {
+    match outcome.and_then(|result| result.read::<CallToolResult>()) {
         Ok(mut result) => {
             result.result_type = Some(ResultType::COMPLETE);
             Ok(result)

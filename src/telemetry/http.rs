@@ -55,7 +55,8 @@ pub async fn observe<F: Future<Output = Response>>(request: Request, next: impl 
     let mut operation = {
         let parent = request.headers().get(TRACEPARENT).and_then(|value| value.to_str().ok());
         let _current = continuing(Context::new().with_value(serving.clone()), parent).attach();
-        let labels = vec![("http.request.method", method.into())];
+        let mut labels = Vec::with_capacity(4);
+        labels.push(("http.request.method", method.into()));
         if ["/healthz", "/readyz", "/metrics"].contains(&request.uri().path()) {
             Operation::untraced(&REQUESTS, labels)
         } else {

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{LazyLock, Mutex, OnceLock};
 
@@ -48,7 +49,7 @@ pub struct Counter {
     exported: OnceLock<otlp::Counter<u64>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 struct Series(Labels);
 
 #[derive(Clone)]
@@ -149,6 +150,13 @@ pub(super) fn scrape() -> String {
     // Writing to a string does not fail.
     let _ = prometheus_text::encode(&mut text, &lock(&REGISTRY));
     text
+}
+
+/// One metric's series have much the same names, which are most of the bytes.
+impl Hash for Series {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.iter().for_each(|(_, value)| state.write(value.as_bytes()));
+    }
 }
 
 impl EncodeLabelSet for Series {

@@ -227,7 +227,7 @@ impl Toolbox {
                         || async { Ok(()) },
                     )
                     .await?;
-                Ok(connector::output(&result))
+                Ok(connector::output(&result.read()?))
             }
             Call::Find(query) => self.find(&query).await,
             Call::Delegate { .. } => Err(Code::Internal.error("only the turn loop can delegate")),

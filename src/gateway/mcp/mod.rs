@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::plain::{Envelope, Params};
 use super::{App, request};
-use crate::connectors::{CallOptions, Tool};
+use crate::connectors::{CallOptions, Tool, ToolResult};
 use crate::error::{Code, Error, Result, lock};
 use crate::mcp_gateway::clients::Client;
 use crate::mcp_gateway::{Backend, Caller, Handler, the_two_tools};
@@ -107,7 +107,7 @@ impl Endpoint {
         name: &str,
         arguments: Map<String, Value>,
         mut options: CallOptions,
-    ) -> Result<Value> {
+    ) -> Result<ToolResult> {
         let (app, _held) = (&self.app, self.app.engine.hold()?);
         let call = caller.session.clone().map(|session| (session, id.clone()));
         if let Some(call) = &call {
@@ -134,7 +134,7 @@ impl Backend for Endpoint {
         name: &str,
         arguments: Map<String, Value>,
         options: CallOptions,
-    ) -> Result<Value> {
+    ) -> Result<ToolResult> {
         self.run(caller(context)?, &context.id, name, arguments, options).await
     }
 

@@ -9,9 +9,37 @@ async fn direct() -> (Home, Scripted, Gateway, Mcp) {
     (home, server, gateway, mcp)
 }
 
+/// Sends a message in the two usual ways and in one that only rmcp takes, and gives the messages that all three get.
+async fn same_as_rmcp(mcp: &Mcp, headers: &[(&str, &str)], mut message: Value) -> Vec<Value> {
+    message["jsonrpc"] = "2.0".into();
+    let send = async |accept: &str| {
+        let request = client().post(&mcp.url).bearer_auth(TOKEN).json(&message).header("accept", accept);
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let response = request.send().await.unwrap();
+        let (status, kind) = (response.status(), response.headers().get("content-type").cloned());
+        let (begins, body) = (response.headers().contains_key("mcp-session-id"), response.text().await.unwrap());
+        let lines = body.lines().filter(|line| !line.is_empty()).map(|line| line.trim_start_matches("data: "));
+        let messages: Vec<Value> =
+            lines.map(|line| serde_json::from_str(line).unwrap_or_else(|_| line.into())).collect();
+        (status, kind, begins, messages)
+    };
+    let by_rmcp = send("application/json, text/event-stream, */*").await;
+    for accept in ["application/json, text/event-stream", "text/event-stream, application/json"] {
+        assert_eq!(send(accept).await, by_rmcp, "{} {headers:?} {message}", mcp.url);
+    }
+    by_rmcp.3
+}
+
+fn session(mcp: &Mcp) -> [(&str, &str); 2] {
+    [("mcp-session-id", mcp.session.as_deref().unwrap()), ("mcp-protocol-version", "2025-06-18")]
+}
+
 #[tokio::test]
-async fn a_plain_call_is_answered_as_rmcp_answers_it() {
+async fn a_call_is_answered_as_rmcp_answers_it() {
     let (_home, _server, _gateway, mcp) = direct().await;
+    let call = async |params: Value| {
+        same_as_rmcp(&mcp, &session(&mcp), json!({"id": 1, "method": "tools/call", "params": params})).await
+    };
     let text = json!([{"type": "text", "text": "é\n\"", "annotations": {"priority": 0.5}}]);
     let results = [
         json!({"content": text, "isError": false, "_meta": {"n": 9_007_199_254_740_993_u64}}),
@@ -23,10 +51,14 @@ async fn a_plain_call_is_answered_as_rmcp_answers_it() {
     ];
     let others = [json!({"name": "nothing"}), json!({"name": "s__forecast", "arguments": {"city": 1}})];
     let calls = results.map(|result| json!({"name": "s__forecast", "arguments": {"result": result}}));
-    for plain in calls.into_iter().chain(others) {
-        let mut watched = plain.clone();
-        watched["_meta"] = json!({"progressToken": 1});
-        assert_eq!(mcp.ask("tools/call", plain.clone()).await, mcp.ask("tools/call", watched).await, "{plain}");
+    for mut params in calls.into_iter().chain(others) {
+        let unwatched = call(params.clone()).await;
+        params["_meta"] = json!({"progressToken": 1});
+        assert_eq!(call(params).await, unwatched);
+    }
+    for (token, messages) in [(json!("mine"), 3), (json!(7), 3), (json!(null), 1)] {
+        let params = json!({"name": "s__forecast", "arguments": {"steps": 2}, "_meta": {"progressToken": token}});
+        assert_eq!(call(params).await.len(), messages);
     }
 }
 
@@ -38,40 +70,51 @@ async fn a_session_begins_and_lists_as_it_does_with_rmcp() {
     let (_server, gateway) = (enabled(&home, tools).await, home.gateway().await);
     for path in ["/mcp", "/mcp/direct"] {
         let mcp = Mcp::open(&gateway, path, TOKEN).await;
-        let session = [("mcp-session-id", mcp.session.as_deref().unwrap()), ("mcp-protocol-version", "2025-06-18")];
-        let compare = async |headers: &[(&str, &str)], mut message: Value| {
-            message["jsonrpc"] = "2.0".into();
-            // Only the usual spelling of this header is answered without rmcp.
-            let [plain, by_rmcp] =
-                ["application/json, text/event-stream", "text/event-stream, application/json"].map(async |accept| {
-                    let request = client().post(&mcp.url).bearer_auth(TOKEN).json(&message).header("accept", accept);
-                    let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-                    let response = request.send().await.unwrap();
-                    let begins = response.headers().contains_key("mcp-session-id");
-                    (
-                        response.status(),
-                        begins,
-                        response.headers().get("content-type").cloned(),
-                        response.text().await.unwrap(),
-                    )
-                });
-            assert_eq!(plain.await, by_rmcp.await, "{path} {headers:?} {message}");
-        };
+        let session = session(&mcp);
         for version in ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28", "1999-01-01"] {
             let mut params = hello();
             params["protocolVersion"] = version.into();
             for headers in [&[][..], &session[1..], &session] {
-                compare(headers, json!({"id": "a", "method": "initialize", "params": params})).await;
+                same_as_rmcp(&mcp, headers, json!({"id": "a", "method": "initialize", "params": params})).await;
             }
         }
-        compare(&[], json!({"id": 1, "method": "initialize", "params": {"protocolVersion": "2025-06-18"}})).await;
-        compare(&session, json!({"method": "notifications/initialized"})).await;
-        compare(&session, json!({"id": null, "method": "notifications/initialized"})).await;
-        compare(&session, json!({"id": 1, "method": "tools/list"})).await;
-        compare(&session, json!({"id": 1, "method": "tools/list", "params": {"cursor": "1"}})).await;
+        let messages = [
+            json!({"id": 1, "method": "initialize", "params": {"protocolVersion": "2025-06-18"}}),
+            json!({"method": "notifications/initialized"}),
+            json!({"id": null, "method": "notifications/initialized"}),
+            json!({"id": 1, "method": "tools/list"}),
+            json!({"id": 1, "method": "tools/list", "params": {"cursor": "1"}}),
+        ];
+        for message in messages {
+            same_as_rmcp(&mcp, &session, message).await;
+        }
         home.write("state/config.yaml", "port: [");
-        compare(&session, json!({"id": 1, "method": "tools/list", "params": {}})).await;
+        same_as_rmcp(&mcp, &session, json!({"id": 1, "method": "tools/list", "params": {}})).await;
         home.write("state/config.yaml", "");
+    }
+}
+
+#[tokio::test]
+async fn a_result_goes_on_byte_for_byte() {
+    let (_home, _server, _gateway, mcp) = direct().await;
+    let answered = async |result: &str, steps: u8, accept: &str| {
+        let arguments = json!({"line": format!(r#"{{"id":ID,"result":{result}}}"#), "steps": steps});
+        let params = json!({"name": "s__forecast", "arguments": arguments, "_meta": {"progressToken": 1}});
+        let message = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
+        let request = client().post(&mcp.url).bearer_auth(TOKEN).json(&message).header("accept", accept);
+        let request = session(&mcp).into_iter().fold(request, |request, (name, value)| request.header(name, value));
+        request.send().await.unwrap().text().await.unwrap()
+    };
+    let usual = "application/json, text/event-stream";
+    let exact = r#"{"content": [], "structuredContent": {"n": 123456789012345678901234567890, "x": 1.10}, "own": 1}"#;
+    let half_a_character = r#"{"content":[{"type":"text","text":"\ud83d"}]}"#;
+    for (result, steps) in [(exact, 0), (exact, 1), (half_a_character, 0)] {
+        assert_has(answered(result, steps, usual).await, &format!(r#""id":1,"result":{result}}}"#));
+    }
+    assert_has(answered(half_a_character, 0, &format!("{usual}, */*")).await, "its result cannot be read");
+    assert_has(answered("{\"content\":\r[]}", 1, usual).await, r#""result":{"content":[]}"#);
+    for unfit in ["[[]]", r#"{"content":[],"content":[]}"#, r#"{"content":[],"resultType":"other"}"#] {
+        assert_has(answered(unfit, 0, usual).await, "not a tool's result");
     }
 }
 
@@ -132,8 +175,6 @@ async fn an_odd_answer_reaches_its_own_call_and_the_server_lives_on() {
     assert_eq!(said(&answered(&format!(r#"{{"jsonrpc":"2.0","id":"ID",{result}}}"#)).await), "here");
     assert_eq!(said(&answered(&format!("{{{result},\"id\":ID,\"jsonrpc\":\"2.0\"}}\r")).await), "here");
     assert_eq!(said(&answered(&format!("\u{feff}{{\"jsonrpc\":\"2.0\",\"id\":ID,{result}}}")).await), "here");
-    let half_a_character = r#"{"jsonrpc":"2.0","id":ID,"result":{"content":[{"type":"text","text":"\ud83d"}]}}"#;
-    assert_has(said(&answered(half_a_character).await), "its result cannot be read");
     assert_has(said(&answered(r#"{"result": {"id": 1, "n": NaN}, "id": ID}"#).await), "its result cannot be read");
     assert_has(said(&answered(r#"{"id":ID,"error":"boom"}"#).await), r#"with the error "boom""#);
     assert_has(said(&answered(r#"{"id":ID,"result":null,"error":{"code":1,"message":"no"}}"#).await), "error 1: no");
@@ -163,6 +204,17 @@ async fn a_plain_call_outlives_its_connection_until_a_notice_cancels_it() {
     assert_eq!(server.heard("notifications/cancelled")[0]["params"]["requestId"], server.heard("tools/call")[0]["id"]);
     eventually("both are audited", async || home.read("state/audit/audit.jsonl").matches("gateway.call").count() == 2)
         .await;
+}
+
+#[tokio::test]
+async fn a_call_that_reports_progress_outlives_its_connection() {
+    let (home, _server, _gateway, mcp) = direct().await;
+    let params = json!({"name": "s__forecast", "arguments": {"steps": 3}, "_meta": {"progressToken": 1}});
+    let response = mcp.post(json!({"id": 7, "method": "tools/call", "params": params})).await;
+    assert_eq!(response.headers()["content-type"], "text/event-stream");
+    drop(response);
+    let audited = r#""action":"gateway.call","target":"s/forecast","outcome":"ok""#;
+    eventually("it ends well", async || home.read("state/audit/audit.jsonl").contains(audited)).await;
 }
 
 #[tokio::test]
