@@ -16,6 +16,8 @@ from measure import PATIENCE_SECS, Cost, status_mb
 from rig import Gateway, Install
 
 WHERE_IS_THE_CURSOR = b"\x1b[6n"
+REVISION, SESSIONLESS = "2025-06-18", "2026-07-28"
+ABOUT = {"name": "bench", "version": "1"}
 Send = Callable[[dict[str, Any]], bytes]
 
 
@@ -72,7 +74,34 @@ class Mcp:
 
     @classmethod
     def over_http(cls, gateway: Gateway, path: str) -> "Mcp":
-        return cls(lambda message: gateway.request("POST", path, message), gateway.pid)
+        """In a session."""
+        headers: dict[str, str] = {}
+
+        def send(message: object) -> bytes:
+            answer, received = gateway.exchange("POST", path, message, headers)
+            if session := received["mcp-session-id"]:
+                headers.update({"Mcp-Session-Id": session, "MCP-Protocol-Version": REVISION})
+            return answer
+
+        return cls(send, gateway.pid).begin()
+
+    @classmethod
+    def sessionless(cls, gateway: Gateway, path: str) -> "Mcp":
+        """In the revision that has no sessions."""
+
+        def send(message: dict[str, Any]) -> bytes:
+            headers = {"MCP-Protocol-Version": SESSIONLESS, "Mcp-Method": message["method"]}
+            headers |= {"Mcp-Name": name} if (name := message["params"].get("name")) else {}
+            about = {"protocolVersion": SESSIONLESS, "clientInfo": ABOUT, "clientCapabilities": {}}
+            message["params"]["_meta"] = {f"io.modelcontextprotocol/{key}": value for key, value in about.items()}
+            return gateway.exchange("POST", path, message, headers)[0]
+
+        return cls(send, gateway.pid)
+
+    def begin(self) -> "Mcp":
+        self.ask("initialize", protocolVersion=REVISION, capabilities={}, clientInfo=ABOUT)
+        self.send({"jsonrpc": "2.0", "method": "notifications/initialized"})
+        return self
 
     def ask(self, method: str, **params: object) -> Any:
         answer = json.loads(self.send({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}))
@@ -103,9 +132,6 @@ def bridge(home: Install, *arguments: str) -> Iterator[Mcp]:
             return process.stdout.readline()
 
         try:
-            client, about = Mcp(send, process.pid), {"name": "bench", "version": "1"}
-            client.ask("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=about)
-            send({"jsonrpc": "2.0", "method": "notifications/initialized"})
-            yield client
+            yield Mcp(send, process.pid).begin()
         finally:
             process.terminate()

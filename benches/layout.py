@@ -92,7 +92,7 @@ def main() -> None:
         trace(Path(path).resolve(), sizes, reached)
     start, call, mcp, chat, other = (reached[kind] for kind in ("start", "call", "mcp", "chat", "other"))
     # So that a gateway that is idle, or does just one of its two jobs, needs few stretches of it.
-    stretches = [reached["supervisor"], start - call, call, mcp & chat, mcp, chat, other]
+    stretches = [reached["supervisor"], start - call, call, mcp & chat, mcp, reached["find"], chat, other]
     left, lines = set(sizes), list[str]()
     for stretch in stretches:
         lines.append("*(\n")

@@ -6,17 +6,27 @@ import threading
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 from clients import Mcp
 from groups.tools import add_connector, attach
-from rig import HEADERS, Gateway, Install, Model, install, tls_model
+from rig import Gateway, Install, Model, install, tls_model
 
 # A gateway's first upkeep, its look for a purge, and the end of its idle threads.
 UPKEEP_SECS = 11
 # A process looks at its scope's record again after this long.
 TRUST_SECS = 2.1
+AT_ONCE = 16
+MODELS = """\
+default: m
+profiles:
+  m:
+    type: openai-compatible
+    base_url: "http://127.0.0.1:{port}/v1"  # as people write it
+    default_model: m
+"""
 PROPERTIES = {
     "path": {"type": "string", "description": "Where the file is"},
     "lines": {"type": "integer", "minimum": 1, "default": 10},
@@ -58,21 +68,12 @@ class Streaming(Model):
         self.wfile.write(b"".join(b"%x\r\n%s\r\n" % (len(chunk), chunk) for chunk in chunks))
 
 
-def mcp_session(gateway: Gateway, path: str) -> Mcp:
-    headers = dict(HEADERS)
-
-    def send(message: object) -> bytes:
-        gateway.connection.request("POST", path, json.dumps(message), headers)
-        response = gateway.connection.getresponse()
-        if session := response.headers["mcp-session-id"]:
-            headers.update({"Mcp-Session-Id": session, "MCP-Protocol-Version": "2025-06-18"})
-        return response.read()
-
-    client = Mcp(send, gateway.pid)
-    client.ask("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo={"name": "n", "version": "1"})
-    send({"jsonrpc": "2.0", "method": "notifications/initialized"})
-    client.ask("tools/list")
-    return client
+def call_often(gateway: Gateway) -> None:
+    own = Gateway(gateway.port, gateway.pid, 0)
+    client = Mcp.over_http(own, "/mcp/direct")
+    for _ in range(200):
+        client.call("s__t1", path="é" * 300)
+    own.connection.close()
 
 
 def chat(gateway: Gateway, home: Install) -> None:
@@ -87,7 +88,7 @@ def work(binary: Path, traced: Path, forget: Callable[[int], None]) -> Iterator[
     """Yields the kind of work that has just been done. After `forget`, a process's functions are noted again."""
     with install(binary) as home, ThreadingHTTPServer(("127.0.0.1", 0), Streaming) as model:
         threading.Thread(target=model.serve_forever, daemon=True).start()
-        home.set_model(f"http://127.0.0.1:{model.server_port}/v1")
+        (home.root / ".muaz/models.yaml").write_text(MODELS.format(port=model.server_port))
         add_connector(home, "s", 0)
         (home.work / "s.json").write_text(json.dumps({"tools": TOOLS}))
         home.run("mcp", "discover", "s")
@@ -99,18 +100,24 @@ def work(binary: Path, traced: Path, forget: Callable[[int], None]) -> Iterator[
             urllib.request.urlopen(f"http://127.0.0.1:{gateway.port}/readyz").close()
             time.sleep(UPKEEP_SECS / 2)
             yield "start"
-            direct = mcp_session(gateway, "/mcp/direct")
+            direct = Mcp.over_http(gateway, "/mcp/direct")
+            direct.ask("tools/list")
             direct.call("s__t4", path="a", lines=1, order="last", skip=["b"])
             for _ in range(10_000):
                 direct.call("s__t1", path="a")
+            with ThreadPoolExecutor(AT_ONCE) as pool:
+                list(pool.map(call_often, [gateway] * AT_ONCE))
+            direct.ask("tools/call", name="s__t1", arguments={"path": "a"}, _meta={"progressToken": 1})
             yield "mcp"
             forget(gateway.pid)
             for _ in range(20):
                 direct.call("s__t1", path="a")
             yield "call"
-            mcp_session(gateway, "/mcp").find_and_execute("read the lines of a file", path="a")
+            searching = Mcp.over_http(gateway, "/mcp")
+            searching.ask("tools/list")
+            searching.find_and_execute("read the lines of a file", path="a")
             time.sleep(UPKEEP_SECS)
-            yield "mcp"
+            yield "find"
         yield "other"
         # As in a home that has only been written by hand.
         (home.root / ".muaz/store.json").unlink()
@@ -125,7 +132,7 @@ def work(binary: Path, traced: Path, forget: Callable[[int], None]) -> Iterator[
             gateway.turn(session, "s__t1", path="a")
             gateway.request("GET", "/api/sessions")
             gateway.request("GET", session)
-            Mcp.over_http(gateway, "/mcp/direct").call("s__t1", path="a")
+            Mcp.sessionless(gateway, "/mcp/direct").call("s__t1", path="a")
         with tls_model(home, Streaming) as port:
             home.set_model(f"https://127.0.0.1:{port}/v1")
             home.run("run", "hello")

@@ -11,6 +11,7 @@ import time
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from statistics import median
@@ -49,16 +50,19 @@ class Gateway:
         self.port, self.pid, self.start_ms = port, pid, start_ms
 
     def request(self, method: str, path: str, body: object = None) -> bytes:
+        return self.exchange(method, path, body, {})[0]
+
+    def exchange(self, method: str, path: str, body: object, headers: dict[str, str]) -> tuple[bytes, Message]:
         content = body if body is None or isinstance(body, bytes) else json.dumps(body)
         try:
-            self.connection.request(method, path, content, HEADERS)
+            self.connection.request(method, path, content, HEADERS | headers)
             response = self.connection.getresponse()
             answer = response.read()
         except OSError:
             self.connection.close()
             raise
         assert response.status < 300, answer
-        return answer
+        return answer, response.headers
 
     def session(self) -> str:
         return f"/api/sessions/{json.loads(self.request('POST', '/api/sessions'))['id']}"

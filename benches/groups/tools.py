@@ -58,6 +58,8 @@ def scene(home: Install, count: int) -> Cases:
         timed(lambda: direct.call("s0__t0"), 3)
         yield Case(FIND, find, holds=linear)
         yield Case(DIRECT, inside(lambda: direct.call("s0__t0")), holds=linear)
+        sessionless = Mcp.sessionless(gateway, "/mcp/direct")
+        yield Case("MCP: the same, with no session", inside(lambda: sessionless.call("s0__t0")), holds=linear)
         yield Case("MCP: find and execute", inside(lambda: searching.find_and_execute(each[0][0])), holds=linear)
         with bridge(home) as client:
             yield Case(

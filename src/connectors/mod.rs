@@ -12,6 +12,7 @@ mod known;
 mod launch;
 mod learning;
 pub mod oauth;
+mod pace;
 mod pipes;
 mod pool;
 pub mod registry;

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -26,6 +27,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::io::StreamReader;
 
 use super::connection::{Failure, failed};
+use super::pace::{Pace, stay_awake};
 use crate::error::lock;
 use crate::text;
 
@@ -50,7 +52,8 @@ pub struct Calls(Arc<Mutex<Option<Open>>>);
 struct Open {
     input: Arc<Input>,
     queue: mpsc::UnboundedSender<Vec<u8>>,
-    waiting: HashMap<i64, oneshot::Sender<Reply>>,
+    waiting: HashMap<i64, (oneshot::Sender<Reply>, Instant)>,
+    pace: Pace,
     next_id: i64,
 }
 
@@ -95,7 +98,7 @@ impl Pipes {
         let (input, (queue, lines)) =
             (Arc::new(Input { pipe, behind: AtomicUsize::new(0) }), mpsc::unbounded_channel());
         tokio::spawn(input.clone().write(lines));
-        let open = Open { input, queue, waiting: HashMap::new(), next_id: IDS.start };
+        let open = Open { input, queue, waiting: HashMap::new(), pace: Pace::default(), next_id: IDS.start };
         let calls = Calls(Arc::new(Mutex::new(Some(open))));
         let rest = AsyncRwTransport::new_client(without_results(output, calls.clone()), tokio::io::sink());
         (Self { rest, calls: calls.clone() }, calls)
@@ -160,8 +163,17 @@ impl Calls {
             params: Params { name, arguments, _meta: Meta { progress_token: id, rest: meta } },
         };
         open.send(&request).ok_or(ServiceError::TransportClosed)?;
-        open.waiting.insert(id, sender);
+        let sent_at = Instant::now();
+        if open.waiting.is_empty() && open.pace.is_quick() {
+            let calls = self.clone();
+            tokio::spawn(stay_awake(sent_at, move || calls.is_alone(id)));
+        }
+        open.waiting.insert(id, (sender, sent_at));
         Ok(Sent { id, answer, calls: self.clone() })
+    }
+
+    fn is_alone(&self, id: i64) -> bool {
+        lock(&self.0).as_ref().is_some_and(|open| open.waiting.len() == 1 && open.waiting.contains_key(&id))
     }
 
     fn answer(&self, id: i64, answer: Reply) {
@@ -169,7 +181,11 @@ impl Calls {
     }
 
     fn forget(&self, id: i64) -> Option<oneshot::Sender<Reply>> {
-        lock(&self.0).as_mut()?.waiting.remove(&id)
+        let mut open = lock(&self.0);
+        let open = open.as_mut()?;
+        let (caller, sent_at) = open.waiting.remove(&id)?;
+        open.pace.note(sent_at.elapsed());
+        Some(caller)
     }
 
     /// Fails the calls that wait, and closes the server's input once what was sent has been written.
