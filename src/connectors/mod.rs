@@ -25,6 +25,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use serde_json::{Map, Value};
 
 use self::connection::Failure;
@@ -84,7 +85,7 @@ impl Connectors {
 
     /// Calls a tool, and gives the server's result as it came. If the call has had to wait, for a connection or for
     /// a new list of tools, `check` is asked first whether it may still be made. `arguments` is called while a server
-    /// starts, since the first check of a schema takes a millisecond.
+    /// starts, since the first check of a schema takes a millisecond; if it fails, the start is given up.
     pub async fn call<F: Future<Output = Result<()>>>(
         self: &Arc<Self>,
         owner: &Owner,
@@ -96,9 +97,9 @@ impl Connectors {
     ) -> Result<ToolResult> {
         let entry = known.entry(&tool.server)?;
         let lease = options.stop.run_until_cancelled(self.lease(owner, entry, terms));
-        let (leased, arguments) = tokio::join!(biased; lease, async { arguments() });
+        let (leased, arguments) = tokio::try_join!(biased; lease.map(Ok), async { arguments() })?;
         let cancelled = || named(entry, connection::failed("the call was cancelled before it was sent"));
-        let (arguments, (busy, waited)) = (arguments?, leased.ok_or_else(cancelled)??);
+        let (busy, waited) = leased.ok_or_else(cancelled)??;
         if waited {
             Box::pin(check()).await?;
         }

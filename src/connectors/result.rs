@@ -54,7 +54,7 @@ impl ToolResult {
 
     pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_str(self.json.get())
-            .map_err(|error| failed(format_args!("its result cannot be read: {error}")))
+            .map_err(|error| failed(format_args!("the tool has run, but its result cannot be read: {error}")))
     }
 
     /// Its JSON, if that can go to any client unchanged.

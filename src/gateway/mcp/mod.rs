@@ -1,5 +1,6 @@
 //! `/mcp` and `/mcp/direct`. No process keeps a session, so any process of the scope can take any request.
 
+mod envelope;
 mod plain;
 
 use std::collections::HashMap;
@@ -16,7 +17,7 @@ use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, Stream
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
-use self::plain::{Envelope, Params};
+use self::envelope::{Envelope, Params};
 use super::{App, request};
 use crate::connectors::{CallOptions, Tool, ToolResult};
 use crate::error::{Code, Error, Result, lock};
@@ -47,7 +48,7 @@ pub async fn serve(app: &App, client: Arc<Client>, direct: bool, request: Reques
     }
     let (head, body) = request.into_parts();
     let body = request::whole(&head.headers, body, MAX_MESSAGE_MIB).await?;
-    let envelope: Envelope = serde_json::from_slice(&body).unwrap_or_default();
+    let envelope = Envelope::read(&body);
     let begun = match &*envelope.method {
         "initialize" => Box::pin(app.mcp.selections.new_session(&client)).await?.parse().ok(),
         _ => None,

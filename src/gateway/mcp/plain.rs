@@ -1,7 +1,5 @@
-//! The ordinary messages of a session, answered in place. rmcp starts a whole service for each request, so it gets only
-//! what is unusual or amiss.
+//! The ordinary messages of a session, answered in place, since rmcp starts a whole service for each request.
 
-use std::borrow::Cow;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -9,55 +7,24 @@ use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
-use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue, StatusCode};
 use rmcp::model::{
     InitializeRequestParams, JsonRpcResponse, JsonRpcVersion2_0, ProgressNotification, ProgressNotificationParam,
-    ProgressToken, ProtocolVersion, RequestId, RequestMetaObject, ServerJsonRpcMessage, ServerNotification,
-    ServerResult,
+    ProgressToken, RequestId, ServerJsonRpcMessage, ServerNotification, ServerResult,
 };
 use rmcp::transport::common::http_header::JSON_MIME_TYPE;
 use rmcp::{ErrorData, ServerHandler};
-use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use tokio::sync::mpsc;
 
-use super::{Endpoint, SESSION};
+use super::Endpoint;
 use crate::connectors::{CallOptions, ToolResult};
 use crate::error::Result;
 use crate::gateway::reply::{event, event_stream};
 use crate::mcp_gateway::{Caller, HELD_REPORTS, Handler, listing, reply};
 use crate::{telemetry, text};
-
-const VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
-const USUAL_ACCEPT: [&str; 2] = ["application/json, text/event-stream", "text/event-stream, application/json"];
-
-/// The little of a message that tells who answers it.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Envelope<'a> {
-    jsonrpc: &'a str,
-    #[serde(deserialize_with = "never_null")]
-    id: Option<RequestId>,
-    #[serde(borrow)]
-    pub method: Cow<'a, str>,
-    #[serde(borrow)]
-    pub params: Params<'a>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Params<'a> {
-    pub request_id: Option<RequestId>,
-    pub name: Option<String>,
-    #[serde(borrow)]
-    arguments: Option<&'a RawValue>,
-    #[serde(borrow)]
-    cursor: Option<&'a RawValue>,
-    #[serde(rename = "_meta")]
-    meta: Option<RequestMetaObject>,
-}
 
 pub enum Plain {
     Initialize(RequestId, Box<InitializeRequestParams>),
@@ -67,60 +34,14 @@ pub enum Plain {
 }
 
 pub struct Call {
-    id: RequestId,
-    name: String,
-    arguments: Map<String, Value>,
-    progress: Option<ProgressToken>,
-}
-
-#[derive(Deserialize)]
-struct Hello {
-    params: Box<InitializeRequestParams>,
+    pub id: RequestId,
+    pub name: String,
+    pub arguments: Map<String, Value>,
+    pub progress: Option<ProgressToken>,
 }
 
 /// Work that goes on in a task if it is dropped, as a call in a session does when its connection is lost.
 struct Lasting<T: Send + 'static>(Option<BoxFuture<'static, T>>);
-
-fn never_null<'de, D: Deserializer<'de>>(id: D) -> Result<Option<RequestId>, D::Error> {
-    RequestId::deserialize(id).map(Some)
-}
-
-impl Envelope<'_> {
-    /// `body` is what this was read from.
-    pub fn plain(&self, headers: &HeaderMap, body: &[u8]) -> Option<Plain> {
-        let only = |name: HeaderName| {
-            let mut values = headers.get_all(name).into_iter();
-            values.next().filter(|_| values.next().is_none())?.to_str().ok()
-        };
-        let has_sessions = |version: &str| {
-            ProtocolVersion::KNOWN_VERSIONS.iter().any(|known| known.as_str() == version && known.has_initialize())
-        };
-        let asks_more =
-            |meta: &RequestMetaObject| meta.get_traceparent().is_some() || meta.protocol_version().is_some();
-        let usual = self.jsonrpc == "2.0"
-            && !self.params.meta.as_ref().is_some_and(asks_more)
-            && USUAL_ACCEPT.contains(&only(ACCEPT)?)
-            && only(CONTENT_TYPE)? == JSON_MIME_TYPE;
-        let in_session = only(SESSION).and(only(VERSION)).is_some_and(has_sessions);
-        match (&*self.method, self.id.clone()) {
-            _ if !usual => None,
-            ("tools/call", Some(id)) if in_session => {
-                let arguments = serde_json::from_str(self.params.arguments.map_or("{}", RawValue::get)).ok()?;
-                let progress = self.params.meta.as_ref().and_then(RequestMetaObject::get_progress_token);
-                Some(Plain::Call(Call { id, name: self.params.name.clone()?, arguments, progress }))
-            }
-            ("tools/list", Some(id)) if in_session && self.params.cursor.is_none() => Some(Plain::List(id)),
-            ("notifications/initialized", None) if in_session => Some(Plain::Initialized),
-            ("initialize", Some(id)) => {
-                let Hello { params } = serde_json::from_slice(body).ok()?;
-                let version = params.protocol_version.as_str();
-                let agreed = has_sessions(version) && headers.get_all(VERSION).iter().all(|stated| stated == version);
-                agreed.then_some(Plain::Initialize(id, params))
-            }
-            _ => None,
-        }
-    }
-}
 
 impl Plain {
     pub(super) async fn answer(self, endpoint: Endpoint, caller: Caller, mut headers: HeaderMap) -> Response {

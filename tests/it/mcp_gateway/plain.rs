@@ -11,7 +11,7 @@ async fn direct() -> (Home, Scripted, Gateway, Mcp) {
 
 /// Sends a message in the two usual ways and in one that only rmcp takes, and gives the messages that all three get.
 async fn same_as_rmcp(mcp: &Mcp, headers: &[(&str, &str)], mut message: Value) -> Vec<Value> {
-    message["jsonrpc"] = "2.0".into();
+    message.as_object_mut().map(|fields| fields.insert("jsonrpc".into(), "2.0".into()));
     let send = async |accept: &str| {
         let request = client().post(&mcp.url).bearer_auth(TOKEN).json(&message).header("accept", accept);
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
@@ -83,6 +83,8 @@ async fn a_session_begins_and_lists_as_it_does_with_rmcp() {
             json!({"method": "notifications/initialized"}),
             json!({"id": null, "method": "notifications/initialized"}),
             json!({"id": 1, "method": "tools/list"}),
+            json!(["2.0", 1, "tools/list"]),
+            json!({"id": 1, "method": "tools/call", "params": [null, "s__forecast", {}, null, null]}),
             json!({"id": 1, "method": "tools/list", "params": {"cursor": "1"}}),
         ];
         for message in messages {
@@ -111,7 +113,10 @@ async fn a_result_goes_on_byte_for_byte() {
     for (result, steps) in [(exact, 0), (exact, 1), (half_a_character, 0)] {
         assert_has(answered(result, steps, usual).await, &format!(r#""id":1,"result":{result}}}"#));
     }
-    assert_has(answered(half_a_character, 0, &format!("{usual}, */*")).await, "its result cannot be read");
+    assert_has(
+        answered(half_a_character, 0, &format!("{usual}, */*")).await,
+        "the tool has run, but its result cannot be read",
+    );
     assert_has(answered("{\"content\":\r[]}", 1, usual).await, r#""result":{"content":[]}"#);
     for unfit in ["[[]]", r#"{"content":[],"content":[]}"#, r#"{"content":[],"resultType":"other"}"#] {
         assert_has(answered(unfit, 0, usual).await, "not a tool's result");
@@ -134,12 +139,11 @@ async fn calls_larger_than_a_pipe_arrive_whole() {
 }
 
 #[tokio::test]
-async fn a_first_call_with_wrong_arguments_leaves_its_server_for_the_next() {
+async fn wrong_arguments_are_refused_without_waiting_for_the_server() {
     let (_home, server, _gateway, mcp) = direct().await;
+    server.script(json!({"tools": usual_tools(), "waits_for": "never"}));
     assert_refused(&mcp.call("s__forecast", json!({"city": 1})).await, "INVALID_ARGUMENTS");
-    assert_eq!((server.running(), server.heard("tools/call").len()), (1, 0));
-    assert_eq!(said(&mcp.call("s__forecast", json!({})).await), "forecast ran");
-    assert_eq!(server.starts(), 2);
+    server.ends().await;
 }
 
 #[tokio::test]
