@@ -156,7 +156,7 @@ export class Install {
    */
   async nginx(port, location, more = "") {
     const temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((kind) => `${kind}_temp_path ${this.path(kind)};`);
-    this.write("nginx.conf", `daemon off; master_process off; pid ${this.path("nginx.pid")}; events {}
+    this.write("nginx.conf", `daemon off; master_process off; user root; pid ${this.path("nginx.pid")}; events {}
       http {
         access_log off; gzip on; gzip_proxied any; ${temporary.join(" ")}
         server { listen 127.0.0.1:${port}; location ${location} { proxy_pass ${this.url}; ${more} } }

@@ -10,7 +10,7 @@ async fn nginx(home: &Home, hubs: &[&Gateway]) -> (Gateway, tokio::process::Chil
     let temporary =
         ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};")).concat();
     let config = format!(
-        "daemon off; master_process off; pid pid; events {{}}
+        "daemon off; master_process off; user root; pid pid; events {{}}
         http {{ access_log off; {temporary} upstream hubs {{ {servers} }}
             server {{ listen 127.0.0.1:{port};
                 location / {{
